@@ -10,10 +10,10 @@ import pandas as pd
 import soundfile
 import soxr
 
-from earmark_studies.birds.recordings import Recording
-from earmark_studies.birds.simulate import simulate_cage
-from earmark_studies.polyphony import mixing, usm
-from earmark_studies.polyphony.datasets import load_stems
+from earmark.birds.recordings import Recording
+from earmark_studies.birds.data.cage_simulator import simulate_cage
+from earmark_studies.polyphony.data import mixing, usm
+from earmark_studies.polyphony.data.catalog import load_stems
 
 
 @cache

@@ -26,17 +26,16 @@ from inputs import write_cage_file, write_mixture_file
 from torch import Tensor, nn
 
 from earmark.birds import detect, score_events
-from earmark.birds.frames import FRAME_S
+from earmark.birds.features import FRAME_S
 from earmark.losses import cca_loss, compute_canonical_correlations
 from earmark.polyphony import count
 from earmark.polyphony.features import SAMPLE_RATE, SAMPLES, compute_log_mel
 from earmark.validation import check_choice
-from earmark_studies.birds.dcrnn import DCRNN
-from earmark_studies.birds.encoders import Encoder
-from earmark_studies.birds.spectra import flatten_frames
-from earmark_studies.polyphony import mixing
-from earmark_studies.polyphony.datasets import load_stems
-from earmark_studies.polyphony.simulate import simulate_stem
+from earmark_studies.birds.dcca.cpu_kernels import DCRNN, Encoder
+from earmark_studies.birds.dcca.probe import flatten_frames
+from earmark_studies.polyphony.data import mixing
+from earmark_studies.polyphony.data.catalog import load_stems
+from earmark_studies.polyphony.data.simulator import simulate_stem
 
 MIN_DURATION_S = 6
 MIN_REPEATS = 3

@@ -35,23 +35,23 @@ import pandas as pd
 import seaborn as sns
 
 from earmark.birds import detect
-from earmark.birds.frames import SAMPLE_RATE as BIRD_RATE
+from earmark.birds.features import SAMPLE_RATE as BIRD_RATE
+from earmark.io.tables import read_csv
 from earmark.polyphony import count
 from earmark.polyphony.features import SAMPLE_RATE, compute_log_mel
 from earmark_studies import plots
 from earmark_studies.birds import figures as bird_figures
 from earmark_studies.birds import methods as bird_methods
 from earmark_studies.birds import results as bird_results
-from earmark_studies.birds.recordings import load_finch_pairs
+from earmark_studies.birds.data.corpora import load_finch_pairs
 from earmark_studies.downloads import prepare_dataset
 from earmark_studies.parameters import check_parameters
 from earmark_studies.polyphony import figures as counting_figures
 from earmark_studies.polyphony import methods as counting_methods
-from earmark_studies.polyphony import mixing
-from earmark_studies.polyphony.datasets import load_stems
+from earmark_studies.polyphony.data import mixing
+from earmark_studies.polyphony.data.catalog import load_stems
 from earmark_studies.polyphony.results import PUBLISHED, load_results
 from earmark_studies.runs import get_recorded_directory
-from earmark_studies.tables import read_csv
 
 check_parameters(globals(), birds_dir=str, polyphony_dir=str, download=bool)
 plots.use_style()

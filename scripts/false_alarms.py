@@ -11,11 +11,11 @@ import pandas as pd
 
 from earmark import datasets
 from earmark.birds import detect
-from earmark.birds.frames import SAMPLE_RATE
-from earmark_studies.audio import AudioFile
-from earmark_studies.birds.synthesis import NOISE_SLOPES, generate_noise
-from earmark_studies.files import write_atomically
-from earmark_studies.tables import format_csv
+from earmark.birds.features import SAMPLE_RATE
+from earmark.io.audio import AudioFile
+from earmark.io.files import write_atomically
+from earmark.io.tables import format_csv
+from earmark_studies.birds.data.song_simulator import NOISE_SLOPES, generate_noise
 
 MACHINERY_CLASSES = ["airplane", "engine", "hand_saw", "train", "vacuum_cleaner", "washing_machine"]
 NOISE_CLIP_COUNT = 12

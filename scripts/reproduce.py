@@ -13,7 +13,7 @@ from distributed.system import MEMORY_LIMIT
 
 from earmark.validation import check_choice
 from earmark_studies.birds import results as bird_results
-from earmark_studies.birds.recordings import CONDITIONS
+from earmark_studies.birds.data.corpora import CONDITIONS
 from earmark_studies.cluster import THREAD_VARIABLES
 from earmark_studies.jobs import Job, execute_notebook, find_pending_jobs, get_notebook_path
 from earmark_studies.parameters import BUDGETS, SEEDS

@@ -4,10 +4,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from earmark.model_io import SHIPPED_WEIGHTS, read_metadata, read_weights
-from earmark_studies.birds.detector_plans import PRETRAINED_WEIGHTS
+from earmark.model_io import SHIPPED_WEIGHTS, read_metadata, read_weights, write_weights
+from earmark_studies.birds.experiments import PRETRAINED_WEIGHTS
 from earmark_studies.jobs import Job, execute_notebook, find_pending_jobs, get_notebook_path
-from earmark_studies.weights import write_weights
 
 
 def train_network(notebook: str, file_name: str, **parameters: Any) -> Path:

@@ -5,11 +5,11 @@ import soundfile
 import soxr
 
 from earmark import datasets
-from earmark_studies.birds.simulate import simulate_cage
-from earmark_studies.polyphony import usm
-from earmark_studies.polyphony.datasets import load_stems
-from earmark_studies.polyphony.mixing import draw_split
-from earmark_studies.polyphony.simulate import SOUNDS
+from earmark_studies.birds.data.cage_simulator import simulate_cage
+from earmark_studies.polyphony.data import usm
+from earmark_studies.polyphony.data.catalog import load_stems
+from earmark_studies.polyphony.data.mixing import draw_split
+from earmark_studies.polyphony.data.simulator import SOUNDS
 
 
 def pytest_runtest_setup(item):

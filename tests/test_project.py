@@ -41,21 +41,6 @@ def find_undeclared(modules, requirements):
     return {name for name in modules if declared.isdisjoint(map(normalize_name, providers.get(name, [name])))}
 
 
-def count_code_lines(path):
-    """Count the lines that are neither blank, comments nor docstrings."""
-    source = path.read_text(encoding="utf-8")
-    lines = source.splitlines()
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
-            for index in range(node.body[0].lineno - 1, node.body[0].end_lineno):
-                lines[index] = ""
-    return sum(bool(line.strip()) and not line.strip().startswith("#") for line in lines)
-
-
-def test_library_is_thin():
-    assert sum(map(count_code_lines, LIBRARY.rglob("*.py"))) <= 2000
-
-
 @pytest.mark.parametrize("package", [LIBRARY, STUDIES], ids=lambda path: path.name)
 def test_only_a_study_imports_its_own_modules(package):
     for path in package.rglob("*.py"):

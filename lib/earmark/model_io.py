@@ -14,46 +14,15 @@ from pathlib import Path
 from typing import Any
 
 import safetensors
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from earmark.validation import check_choice
 
-FORMAT_VERSION = 1
 METADATA_KEY = "earmark"  # a single key: safetensors writes several in random order
 SHIPPED_WEIGHTS = Path(__file__).with_name("weights")
-
-
-def read_description(run_directory: Path) -> dict[str, Any]:
-    """Read a run's ``run.json``; raise ValueError if it is damaged or has another format version."""
-    path = run_directory / "run.json"
-    try:
-        description = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is damaged: {error}") from None
-    if not isinstance(description, dict):
-        raise ValueError(f"{path} is damaged: it holds no JSON object")
-    version = description.get("format_version")
-    if version != FORMAT_VERSION:
-        raise ValueError(f"{run_directory} has format version {version}; this earmark reads {FORMAT_VERSION}")
-    return description
-
-
-def find_runs(run_dir: str | Path, study: str) -> dict[Path, dict[str, Any]]:
-    """Map the directory of each finished run of `study` in or under `run_dir` to its ``run.json``."""
-    directories = sorted(path.parent for path in Path(run_dir).expanduser().rglob("run.json"))
-    runs = {directory: read_description(directory) for directory in directories if ".partial-" not in directory.name}
-    return {directory: run for directory, run in runs.items() if run["study"] == study}
-
-
-def find_single_run(run_dir: str | Path, study: str) -> Path:
-    """Return the directory of the only run of `study` in or under `run_dir`."""
-    directories = list(find_runs(run_dir, study))
-    if not directories:
-        raise FileNotFoundError(f"No finished {study} run in or under {run_dir}")
-    if len(directories) > 1:
-        raise ValueError(f"{run_dir} holds several runs. Give one of: {', '.join(map(str, directories))}")
-    return directories[0]
+WEIGHTS_SUFFIX = "-fold1.safetensors"
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -109,3 +78,56 @@ def _open_weights(path: Path) -> Iterator[Any]:
             yield file
     except (safetensors.SafetensorError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is damaged: {error}") from None
+
+
+def save_weights(
+    model: nn.Module,
+    path: Path,
+    *,
+    features: str | Mapping[str, Any] | None = None,
+    threshold: float | None = None,
+    encoder_file: str | None = None,
+    peak_margin: float = 0,
+) -> None:
+    """Write a model's weights, with the metadata that lets `detect` or `count` rebuild it.
+
+    The metadata is omitted without `features`, and for a model that declares no ``architecture``.
+
+    Parameters
+    ----------
+    model : torch.nn.Module
+        The network, on any device.
+    path : Path
+        The safetensors file to write. Its mode follows the umask.
+    features : str or mapping, optional
+        A key of ``FEATURES`` in the study's ``classifiers`` module, or a mapping with that key under ``"name"`` and
+        the feature function's keyword arguments, such as ``{"name": "log_mel", "shrink": 3}``.
+    threshold : float, optional
+        A detector's decision threshold, as a probability.
+    encoder_file : str, optional
+        The name of a file in the same directory, whose ``mic`` encoder embeds the features for this detector.
+    peak_margin : float, optional
+        For a `SyllableDetector`, how far an event's highest logit must exceed that of the threshold.
+    """
+    # Not getattr: a subclass may compute something else, so it does not inherit the name.
+    architecture = vars(model).get("architecture") or vars(type(model)).get("architecture")
+    metadata = {}
+    if architecture and features:
+        metadata = {
+            "architecture": architecture,
+            "arguments": model.arguments,
+            "features": {"name": features} if isinstance(features, str) else dict(features),
+            "threshold": None if threshold is None else float(threshold),
+        }
+        if encoder_file:
+            metadata["encoder_file"] = encoder_file
+        if peak_margin:
+            metadata["peak_margin"] = peak_margin
+    write_weights(model.state_dict(), path, metadata)
+
+
+def write_weights(weights: Mapping[str, Tensor], path: Path, metadata: Mapping[str, Any]) -> None:
+    """Write tensors to a safetensors file, with `metadata` unless it is empty."""
+    tensors = {key: value.cpu().contiguous() for key, value in weights.items()}
+    header = {METADATA_KEY: json.dumps(metadata, sort_keys=True)} if metadata else None
+    path.write_bytes(safetensors.torch.save(tensors, header))  # save_file would ignore the umask

@@ -38,12 +38,12 @@ import matplotlib.pyplot as plt
 import pandas as pd
 import seaborn as sns
 
+from earmark.io.files import write_atomically
+from earmark.io.tables import format_csv, read_csv
 from earmark.validation import check_choice
 from earmark_studies import plots
-from earmark_studies.files import write_atomically
 from earmark_studies.parameters import check_parameters
 from earmark_studies.runs import find_repository_root, get_output_root, get_recorded_directory
-from earmark_studies.tables import format_csv, read_csv
 
 check_parameters(globals(), measure=str, output_dir=str)
 for group in measure.split():

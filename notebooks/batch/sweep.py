@@ -38,9 +38,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from earmark.model_io import find_runs
+from earmark.runs import find_runs
 from earmark_studies import cluster
-from earmark_studies.birds.sweeps import NAMED_GRIDS, create_named_jobs
+from earmark_studies.birds.experiments import NAMED_GRIDS, create_named_jobs
 from earmark_studies.jobs import PLAN_FUNCTIONS, create_grid_jobs, find_pending_jobs
 from earmark_studies.parameters import check_parameters
 from earmark_studies.runs import Runs, get_output_root

@@ -33,16 +33,14 @@ import pandas as pd
 import seaborn as sns
 from IPython.display import Audio, display
 
-from earmark.birds.features import split_clips
-from earmark.birds.frames import SAMPLE_RATE
+from earmark.birds.features import SAMPLE_RATE, split_clips
 from earmark_studies import plots
 from earmark_studies.birds import figures
-from earmark_studies.birds.blocks import Block
-from earmark_studies.birds.datasets import FINCH_FOLDS
-from earmark_studies.birds.recordings import CONDITIONS, add_noise, load_finch_pairs
-from earmark_studies.birds.released_clips import load_clips
-from earmark_studies.birds.simulate import compute_cage_statistics, simulate_cage
-from earmark_studies.birds.spectra import compute_decibels
+from earmark_studies.birds.data.cage_simulator import compute_cage_statistics, compute_decibels, simulate_cage
+from earmark_studies.birds.data.catalog import FINCH_FOLDS
+from earmark_studies.birds.data.corpora import CONDITIONS, add_noise, load_finch_pairs
+from earmark_studies.birds.data.tworadiobirds import load_clips
+from earmark_studies.birds.dcca.blocks import Block
 from earmark_studies.downloads import prepare_dataset
 from earmark_studies.parameters import SEEDS, check_parameters
 

@@ -58,27 +58,30 @@ import torch
 from sklearn.decomposition import PCA
 from torch import nn
 
-from earmark.birds.features import BANDS, split_clips
-from earmark.birds.frames import CLIP_FRAMES
-from earmark.birds.models import EMBEDDING, compute_embedding
+from earmark.birds.features import BAND_COUNT, CLIP_FRAMES, split_clips
+from earmark.birds.models import EMBEDDING_SIZE, compute_embedding
+from earmark.io.tables import read_csv
 from earmark.losses import cca_loss
+from earmark.training import count_parameters, select_device, train_model
 from earmark_studies import plots
-from earmark_studies.augment import apply_spec_augment
-from earmark_studies.birds import blocks, results
-from earmark_studies.birds.budgets import BUDGETS
-from earmark_studies.birds.costs import build_cost_tables, measure_cost
-from earmark_studies.birds.datasets import get_dataset, load_folds
-from earmark_studies.birds.dcrnn import DCRNN
-from earmark_studies.birds.detectors import CROP_COUNT, CROP_FRAMES, Detector, collect_weights, create_detection_loss
-from earmark_studies.birds.encoders import Encoder
+from earmark_studies.birds import results
+from earmark_studies.birds.data.catalog import get_dataset, load_folds
+from earmark_studies.birds.dcca import blocks
+from earmark_studies.birds.dcca.cpu_kernels import DCRNN, Encoder
+from earmark_studies.birds.dcca.detectors import (
+    CROP_COUNT,
+    CROP_FRAMES,
+    Detector,
+    collect_weights,
+    create_detection_loss,
+)
+from earmark_studies.birds.dcca.probe import compute_probe_validation_score, flatten_frames
+from earmark_studies.birds.experiments import BUDGETS, plan_paper_runs
 from earmark_studies.birds.methods import METHODS, find_unsupported_methods, get_palette
-from earmark_studies.birds.plans import plan_paper_runs
-from earmark_studies.birds.probe import compute_probe_validation_score
-from earmark_studies.birds.spectra import flatten_frames
+from earmark_studies.birds.results import build_cost_tables, measure_cost
 from earmark_studies.parameters import split_labels
 from earmark_studies.runs import format_caption
-from earmark_studies.tables import read_csv
-from earmark_studies.training import count_parameters, select_device, train_model
+from earmark_studies.spec_augment import apply_spec_augment
 
 # %%
 (writer,) = plan_paper_runs(globals())  # raises ValueError for an invalid parameter
@@ -154,7 +157,7 @@ def train_network(method, network, model, compute_loss, validate, steps):
 
 
 # %%
-def train_detector(method, fold, view, bands=BANDS, steps=settings.detector_steps):
+def train_detector(method, fold, view, bands=BAND_COUNT, steps=settings.detector_steps):
     """Train a DCRNN on `view(block)`, which has `bands` rows."""
     torch.manual_seed(seed)
     model = DCRNN(bands, width=settings.width, dropout=dropout).to(torch_device)
@@ -364,7 +367,7 @@ if encoders:
     style = {"x": "step", "hue": "method", "palette": palette, "errorbar": None, "marker": "o"}
     sns.lineplot(curves, y="correlation", ax=left, **style)
     sns.lineplot(curves, y="validation", legend=False, ax=right, **style)
-    left.set(xlabel="Step", ylabel=f"Training correlation (of {EMBEDDING})")
+    left.set(xlabel="Step", ylabel=f"Training correlation (of {EMBEDDING_SIZE})")
     right.set(xlabel="Step", ylabel="Validation average precision")
     fig.suptitle(f"Training the encoders: {title}")
 
@@ -430,7 +433,7 @@ plots.draw_diagram([*stages, "Probability of\neach frame"])
 
 # %%
 def train_embedding_detector(method, fold, pair):
-    return train_detector(method, fold, lambda block: compute_embedding(pair["mic"], block.mic), EMBEDDING)
+    return train_detector(method, fold, lambda block: compute_embedding(pair["mic"], block.mic), EMBEDDING_SIZE)
 
 
 if "untrained" in selected:
@@ -470,13 +473,13 @@ if "teacher-labels" in selected:
 def train_end_to_end(fold_index, fold):
     pair = create_encoders(seed).to(torch_device)
     sampler = create_sampler("b-DCCA", fold_index)
-    model = nn.Sequential(pair["mic"], DCRNN(EMBEDDING, width=settings.width, dropout=dropout)).to(torch_device)
+    model = nn.Sequential(pair["mic"], DCRNN(EMBEDDING_SIZE, width=settings.width, dropout=dropout)).to(torch_device)
     detector = Detector(model, lambda block: block.mic, fold)
     compute_detection_loss = create_detection_loss(model, fold, detector.view)
     clip_count = max(1, round(settings.encoder_steps * settings.encoder_clips / settings.detector_steps))
 
     def compute_loss():
-        return compute_detection_loss() + compute_correlation_loss(pair, sampler, clip_count) / EMBEDDING
+        return compute_detection_loss() + compute_correlation_loss(pair, sampler, clip_count) / EMBEDDING_SIZE
 
     networks = nn.ModuleList([model, pair["acc"]])
     validate = detector.compute_validation_score

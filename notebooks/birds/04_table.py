@@ -34,13 +34,12 @@ import matplotlib.pyplot as plt
 import pandas as pd
 import seaborn as sns
 
-from earmark.birds.frames import FRAME_S
+from earmark.birds.features import FRAME_S
 from earmark.birds.scoring import COLLAR_S, OFFSET_FRACTION
 from earmark_studies import plots
 from earmark_studies.birds import figures, results
-from earmark_studies.birds.costs import summarize_costs
-from earmark_studies.birds.event_lists import list_event_pairs
 from earmark_studies.birds.methods import get_palette, sort_methods
+from earmark_studies.birds.results import list_event_pairs, summarize_costs
 from earmark_studies.parameters import check_parameters
 from earmark_studies.runs import get_recorded_directory
 

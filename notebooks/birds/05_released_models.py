@@ -35,16 +35,16 @@ import torch
 from IPython.display import display
 
 from earmark.birds import released
-from earmark.birds.models import DCRNN, EMBEDDING
+from earmark.birds.models import DCRNN, EMBEDDING_SIZE
 from earmark.losses import compute_canonical_correlations
+from earmark.training import count_parameters
 from earmark_studies import plots
 from earmark_studies.birds import figures, results
+from earmark_studies.birds.data.tworadiobirds import encode_spectrograms, load_clips
+from earmark_studies.birds.dcca.probe import flatten_frames
 from earmark_studies.birds.methods import get_palette
-from earmark_studies.birds.released_clips import encode, load_clips
-from earmark_studies.birds.spectra import flatten_frames
 from earmark_studies.downloads import prepare_dataset
 from earmark_studies.parameters import check_parameters
-from earmark_studies.training import count_parameters
 
 check_parameters(globals(), download=bool)
 plots.use_style()
@@ -62,7 +62,7 @@ plots.draw_diagram(
     ["Microphone ", "b-DCCA encoder", "DCRNN, width 8"],
 )
 print(f"Parameters at width 16: {count_parameters(DCRNN(width=16)):,}")
-print(f"Parameters at width 8, on the embedding: {count_parameters(DCRNN(EMBEDDING, width=8)):,}")
+print(f"Parameters at width 8, on the embedding: {count_parameters(DCRNN(EMBEDDING_SIZE, width=8)):,}")
 
 # %% tags=["nbval-ignore-output"]
 if reason := released.get_unavailable_reason():
@@ -127,15 +127,15 @@ if has_release:
     views = {view: load_clips("unlabelled", view) for view in ("mic", "acc")}
     curves = {}
     for method, name in (("DCCA", "dcca"), ("b-DCCA", "bdcca")):
-        h1, h2 = (torch.from_numpy(encode(name, view, clips)) for view, clips in views.items())
+        h1, h2 = (torch.from_numpy(encode_spectrograms(name, view, clips)) for view, clips in views.items())
         for pairing, other in (("same clip", h2), ("wrong clip", h2.roll(1, dims=0))):
             curves[method, pairing] = compute_canonical_correlations(flatten_frames(h1), flatten_frames(other)).numpy()
         constant_count = (flatten_frames(h1).std(dim=0) < 1e-6).sum()
-        print(f"{method}: {constant_count} of {EMBEDDING} microphone outputs are constant")
+        print(f"{method}: {constant_count} of {EMBEDDING_SIZE} microphone outputs are constant")
 
 # %% tags=["nbval-ignore-output"]
 if has_release:
-    curves = pd.DataFrame(curves, index=range(1, EMBEDDING + 1)).rename_axis(columns=["method", "pairing"])
+    curves = pd.DataFrame(curves, index=range(1, EMBEDDING_SIZE + 1)).rename_axis(columns=["method", "pairing"])
     points = curves.melt(ignore_index=False).reset_index()
     ax = sns.lineplot(points, x="index", y="value", hue="method", style="pairing", palette=get_palette(points.method))
     ax.set(xlabel="Component", ylabel="Canonical correlation", title="Released encoders on real unlabelled clips")

@@ -41,8 +41,8 @@ import pandas as pd
 import seaborn as sns
 
 from earmark_studies import plots
-from earmark_studies.birds import balancing, results
-from earmark_studies.birds.balancing import ENCODER_METHODS, SCENE_COLUMNS
+from earmark_studies.birds import results
+from earmark_studies.birds.experiments import ENCODER_METHODS, SCENE_COLUMNS, load_cells
 from earmark_studies.birds.methods import METHODS, get_palette, sort_methods
 from earmark_studies.parameters import check_parameters
 from earmark_studies.runs import get_recorded_directory, open_runs
@@ -50,7 +50,7 @@ from earmark_studies.runs import get_recorded_directory, open_runs
 # %%
 check_parameters(globals(), run_dir=str, table_dir=str, map_dir=str, detector_dir=str, constructed_dir=str)
 plots.use_style()
-cells = balancing.load_cells(map_dir or get_recorded_directory("studies/balancing"))
+cells = load_cells(map_dir or get_recorded_directory("studies/balancing"))
 probe = cells.read_table("table").sort_values(SCENE_COLUMNS, kind="stable")
 
 # %% [markdown]
@@ -211,7 +211,7 @@ detector_scores.pivot_table(index=SCENE_COLUMNS, columns="method", values="f1", 
 # in place of the wing flaps. Each dot is a seed's mean over the two folds.
 
 # %%
-constructed_cells = balancing.load_cells(constructed_dir or get_recorded_directory("studies/balancing-constructed"))
+constructed_cells = load_cells(constructed_dir or get_recorded_directory("studies/balancing-constructed"))
 constructed_scores = constructed_cells.read_table("table")
 draw_cells(constructed_scores, f"The linear probe: {constructed_cells.caption}", shared_sound="transients")
 summarize_cells(constructed_scores)

@@ -49,25 +49,32 @@ import torch
 from sklearn.metrics import f1_score
 
 from earmark.birds import detect, released
-from earmark.birds.frames import HOP, SAMPLE_RATE
-from earmark.birds.syllables import SUBFRAMES, SyllableDetector
+from earmark.birds.batches import (
+    CROP_SIZE,
+    LABEL_SIZE,
+    BirdMixer,
+    compute_detection_loss,
+    create_clip,
+    rasterize_labels,
+)
+from earmark.birds.events import rasterize_events
+from earmark.birds.features import HOP, SAMPLE_RATE
+from earmark.birds.models import SUBFRAMES, SyllableDetector
+from earmark.io.tables import read_csv
 from earmark.model_io import load_weights
+from earmark.training import count_parameters, select_device, train_model
 from earmark_studies import plots
-from earmark_studies.birds import blocks, figures, results, waveforms
-from earmark_studies.birds.augmentation import BirdMixer, compute_detection_loss
-from earmark_studies.birds.clips import CROP_SIZE, LABEL_SIZE, create_clip, rasterize_labels
-from earmark_studies.birds.costs import build_cost_tables, measure_cost
-from earmark_studies.birds.datasets import DataRequest, get_dataset, load_folds
-from earmark_studies.birds.detector_plans import PRETRAINED_WEIGHTS, plan_detector_runs
-from earmark_studies.birds.detectors import VOCAL_WEIGHT
-from earmark_studies.birds.frame_events import rasterize_events
+from earmark_studies.birds import figures, results, waveforms
+from earmark_studies.birds.data.catalog import DataRequest, get_dataset, load_folds
+from earmark_studies.birds.data.tworadiobirds import load_clips
+from earmark_studies.birds.dcca import blocks
+from earmark_studies.birds.dcca.detectors import VOCAL_WEIGHT
+from earmark_studies.birds.experiments import PRETRAINED_WEIGHTS, plan_detector_runs
 from earmark_studies.birds.methods import get_palette
-from earmark_studies.birds.released_clips import load_clips
+from earmark_studies.birds.results import build_cost_tables, measure_cost
 from earmark_studies.downloads import prepare_dataset
 from earmark_studies.parameters import split_labels
 from earmark_studies.runs import format_caption, get_recorded_directory
-from earmark_studies.tables import read_csv
-from earmark_studies.training import count_parameters, select_device, train_model
 
 # %%
 [writer] = plan_detector_runs(globals())

@@ -49,16 +49,16 @@ import soundfile
 from IPython.display import display
 
 from earmark.birds import detect
-from earmark.birds.frames import FRAME_S, SAMPLE_RATE
-from earmark.birds.scoring import count_event_matches
+from earmark.birds.annotations.writer import write_events
+from earmark.birds.directories import find_recording_files
+from earmark.birds.features import FRAME_S, SAMPLE_RATE
+from earmark.birds.scoring import count_event_matches, count_frame_matches
+from earmark.io import files
+from earmark.io.audio import AudioFile, read_audio
 from earmark.validation import check_choice
-from earmark_studies import files, plots
-from earmark_studies.audio import AudioFile, read_audio
+from earmark_studies import plots
 from earmark_studies.birds import figures, results, review
-from earmark_studies.birds.directories import find_recording_files
-from earmark_studies.birds.export import write_events
-from earmark_studies.birds.frame_scoring import count_frame_matches
-from earmark_studies.birds.simulate import simulate_cage
+from earmark_studies.birds.data.cage_simulator import simulate_cage
 from earmark_studies.parameters import split_labels
 from earmark_studies.runs import get_output_root
 

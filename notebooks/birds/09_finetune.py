@@ -42,18 +42,19 @@ import matplotlib.pyplot as plt
 import pandas as pd
 import torch
 
-from earmark.birds.classifiers import ARCHITECTURES, OTSU, create_syllable_classifier, load_classifier
-from earmark.birds.frames import SAMPLE_RATE
-from earmark.model_io import find_runs, load_model, read_metadata
+from earmark.birds.batches import BirdMixer, compute_detection_loss
+from earmark.birds.features import SAMPLE_RATE
+from earmark.birds.loading import ARCHITECTURES, OTSU, create_syllable_classifier, load_classifier
+from earmark.io.tables import read_csv
+from earmark.model_io import load_model, read_metadata
+from earmark.runs import find_runs
+from earmark.training import select_device, train_model
 from earmark_studies import plots
 from earmark_studies.birds import figures
-from earmark_studies.birds.augmentation import BirdMixer, compute_detection_loss
+from earmark_studies.birds.experiments import find_initial_weights, plan_fine_tuning_runs
 from earmark_studies.birds.finetuning import detect_in_song, load_parts, score_classifier
-from earmark_studies.birds.syllable_plans import find_initial_weights, plan_fine_tuning_runs
 from earmark_studies.parameters import split_labels
 from earmark_studies.runs import format_caption, get_recorded_directory
-from earmark_studies.tables import read_csv
-from earmark_studies.training import select_device, train_model
 
 [writer] = plan_fine_tuning_runs(globals())
 settings = writer.identity["settings"]

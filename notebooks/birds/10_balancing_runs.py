@@ -50,23 +50,35 @@ import pandas as pd
 import seaborn as sns
 import torch
 
+from earmark.io.tables import read_csv
+from earmark.training import select_device, train_model
 from earmark_studies import plots
-from earmark_studies.birds import balancing, blocks, components
-from earmark_studies.birds.datasets import load_folds
-from earmark_studies.birds.dcrnn import DCRNN
-from earmark_studies.birds.definitions import load_definitions
-from earmark_studies.birds.detectors import Detector, create_detection_loss
+from earmark_studies.birds.data.catalog import load_folds
+from earmark_studies.birds.dcca import blocks
+from earmark_studies.birds.dcca.cpu_kernels import DCRNN
+from earmark_studies.birds.dcca.definitions import load_definitions
+from earmark_studies.birds.dcca.detectors import Detector, create_detection_loss
+from earmark_studies.birds.dcca.probe import (
+    classify_frames,
+    describe_components,
+    fit_probe,
+    flatten_frames,
+    score_probe,
+)
+from earmark_studies.birds.experiments import (
+    ENCODER_METHODS,
+    MAP_CONDITIONS,
+    OPTIONS,
+    get_map_budget,
+    plan_balancing_runs,
+    write_probe_table,
+)
 from earmark_studies.birds.methods import get_palette
-from earmark_studies.birds.plans import OPTIONS
-from earmark_studies.birds.probe import fit_probe, score_probe
-from earmark_studies.birds.spectra import flatten_frames
 from earmark_studies.runs import format_caption
-from earmark_studies.tables import read_csv
-from earmark_studies.training import select_device, train_model
 
 # %%
-(writer,) = balancing.plan_balancing_runs(globals())
-settings = balancing.get_map_budget(dataset, budget)
+(writer,) = plan_balancing_runs(globals())
+settings = get_map_budget(dataset, budget)
 torch_device = select_device(device)
 definitions = load_definitions()
 plots.use_style()
@@ -75,7 +87,7 @@ plots.use_style()
 scene = {"vocal_share": vocal_percent / 100, "wing_flaps": wing_flaps}
 folds = []  # a finished run is not trained again
 if not writer.is_finished():
-    folds = load_folds(dataset, balancing.CONDITIONS[dataset], settings.minutes, **scene)
+    folds = load_folds(dataset, MAP_CONDITIONS[dataset], settings.minutes, **scene)
 for fold in folds:
     blocks.check_labels(fold)
 
@@ -175,7 +187,7 @@ for fold_number, teacher in enumerate(teachers, 1):
     curves.append(pd.DataFrame({"seed": range(settings.seed_count)} | baseline).assign(method="spectrogram"))
     unlabelled = blocks.PairedClips(blocks.list_full_clips(teacher.fold.unlabelled), torch_device)
     teacher_logits = definitions.predict_clip_logits(teacher)
-    for method, seed in itertools.product(balancing.ENCODER_METHODS, range(settings.seed_count)):
+    for method, seed in itertools.product(ENCODER_METHODS, range(settings.seed_count)):
         trained[method, seed], scores = train_encoders(method, seed, unlabelled, teacher_logits, labelled)
         curves.append(scores.assign(method=method, fold=fold_number))
 
@@ -188,10 +200,10 @@ for fold_number, teacher in enumerate(teachers, 1):
 # %%
 responses = []
 if folds and dataset == "simulated":
-    frame_masks = components.classify_frames(folds[0].test, **scene)
+    frame_masks = classify_frames(folds[0].test, **scene)
     for (method, seed), pair in trained.items():
         h1, h2 = (embed_clips(pair[view], labelled["test"][view]) for view in ("mic", "acc"))
-        responses.append(components.describe_components(h1, h2, frame_masks).round(3).assign(method=method, seed=seed))
+        responses.append(describe_components(h1, h2, frame_masks).round(3).assign(method=method, seed=seed))
 
 # %% [markdown]
 # ## Save
@@ -208,7 +220,7 @@ if folds:
     table.insert(1, "wing_flaps", wing_flaps)
     teacher_scores = pd.DataFrame({"validation": [teacher.compute_validation_score() for teacher in teachers]})
     writer.save(tables | {"table": table, "teacher": teacher_scores}, {}, device=torch_device)
-balancing.write_probe_table(writer.run_directory.parent)
+write_probe_table(writer.run_directory.parent)
 print("probe.csv has the columns", ", ".join(read_csv(writer.run_directory.parent / "probe.csv")))
 
 # %%

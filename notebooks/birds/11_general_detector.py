@@ -44,18 +44,29 @@ import pandas as pd
 import seaborn as sns
 import torch
 
-from earmark.birds.classifiers import OTSU, create_syllable_classifier
-from earmark.birds.levels import compute_levels
-from earmark.birds.syllables import SUBFRAMES, SyllableDetector
+from earmark.birds.batches import compute_detection_loss
+from earmark.birds.features import compute_levels
+from earmark.birds.loading import OTSU, create_syllable_classifier
+from earmark.birds.models import SUBFRAMES, SyllableDetector
+from earmark.io.tables import read_csv
+from earmark.training import count_parameters, select_device, train_model
 from earmark_studies import plots
-from earmark_studies.birds import figures, songbirds
-from earmark_studies.birds.augmentation import NoiseMixer, SceneMixer, compute_detection_loss
+from earmark_studies.birds import figures
+from earmark_studies.birds.data.corpora import Song
+from earmark_studies.birds.data.song_simulator import simulate_song
+from earmark_studies.birds.experiments import plan_general_runs
 from earmark_studies.birds.finetuning import score_classifier
-from earmark_studies.birds.syllable_plans import plan_general_runs
-from earmark_studies.birds.synthesis import simulate_song
+from earmark_studies.birds.scenes import (
+    NoiseMixer,
+    SceneMixer,
+    create_machinery_clips,
+    create_negative_clips,
+    create_song_clips,
+    create_steady_clips,
+    load_training_songs,
+    simulate_songs,
+)
 from earmark_studies.runs import format_caption, get_recorded_directory
-from earmark_studies.tables import read_csv
-from earmark_studies.training import count_parameters, select_device, train_model
 
 [writer] = plan_general_runs(globals())
 settings = writer.identity["settings"]
@@ -72,9 +83,9 @@ plots.use_style()
 # %%
 is_real = dataset != "simulated"
 omitted = "finch-pairs" if dataset == "pretraining" else without
-songs = songbirds.load_training_songs(omitted) if is_real else {"simulated": songbirds.simulate_songs(10)}
-clips = songbirds.create_song_clips(songs)
-negatives = songbirds.create_negative_clips() if is_real else songbirds.create_machinery_clips(20)
+songs = load_training_songs(omitted) if is_real else {"simulated": simulate_songs(10)}
+clips = create_song_clips(songs)
+negatives = create_negative_clips() if is_real else create_machinery_clips(20)
 pd.Series({source: sum(len(song.events) for song in songs[source]) for source in songs}).to_frame("events")
 
 # %% [markdown]
@@ -151,7 +162,7 @@ if not is_finished:
     history = train_stage("first", clips, settings["steps"], settings["learning_rate"])
     if second_stage:
         torch.manual_seed(seed + 1)
-        all_clips = clips + songbirds.create_steady_clips(60 if is_real else 5)
+        all_clips = clips + create_steady_clips(60 if is_real else 5)
         schedule = (max(1, settings["steps"] // 5), settings["learning_rate"] / 4)
         history = pd.concat([history, train_stage("second", all_clips, *schedule)], ignore_index=True)
     sns.lineplot(history, x="step", y="loss", hue="stage").set(
@@ -168,7 +179,7 @@ if not is_finished:
 # %% tags=["nbval-ignore-output"]
 metadata = {"features": {"name": "levels"}, "threshold": 0.5, "peak_margin": 1.5}
 if not is_finished:
-    test_songs = [songbirds.Song.from_span(simulate_song(np.random.default_rng([3, index]), 8)) for index in range(5)]
+    test_songs = [Song.from_span(simulate_song(np.random.default_rng([3, index]), 8)) for index in range(5)]
     classifiers = {"Otsu": OTSU, "earmark": create_syllable_classifier(model, metadata)}
     rows = [{"method": name, **score_classifier(classifier, test_songs)} for name, classifier in classifiers.items()]
     tables = {"table": pd.DataFrame(rows), "training": history}

@@ -39,9 +39,10 @@ from earmark.polyphony.features import SAMPLE_RATE, compute_log_mel, compute_mel
 from earmark_studies import plots
 from earmark_studies.downloads import prepare_dataset
 from earmark_studies.parameters import SEEDS, check_parameters
-from earmark_studies.polyphony import figures, mixing
-from earmark_studies.polyphony.datasets import load_stems
-from earmark_studies.polyphony.stems import list_classes
+from earmark_studies.polyphony import figures
+from earmark_studies.polyphony.data import mixing
+from earmark_studies.polyphony.data.catalog import load_stems
+from earmark_studies.polyphony.data.mixing import list_classes
 
 check_parameters(globals(), seed=SEEDS, download=bool)
 plots.use_style()

@@ -41,7 +41,7 @@ from sklearn.metrics import average_precision_score
 from earmark_studies import plots
 from earmark_studies.parameters import check_parameters
 from earmark_studies.polyphony import audibility, errors, figures, scoring
-from earmark_studies.polyphony.characters import build_character_table
+from earmark_studies.polyphony.errors import build_character_table
 from earmark_studies.polyphony.methods import METHODS, get_palette
 from earmark_studies.polyphony.results import load_results
 from earmark_studies.runs import get_recorded_directory

@@ -36,10 +36,11 @@ from sklearn.metrics import average_precision_score
 
 from earmark_studies import plots
 from earmark_studies.parameters import SEEDS, check_parameters
-from earmark_studies.polyphony import figures, mixing
-from earmark_studies.polyphony.boxes import LabelledBoxes, estimate_boxes, estimate_mixture_boxes
-from earmark_studies.polyphony.characters import build_character_table
-from earmark_studies.polyphony.datasets import load_stems
+from earmark_studies.polyphony import figures
+from earmark_studies.polyphony.data import mixing
+from earmark_studies.polyphony.data.boxes import LabelledBoxes, estimate_boxes, estimate_mixture_boxes
+from earmark_studies.polyphony.data.catalog import load_stems
+from earmark_studies.polyphony.errors import build_character_table
 from earmark_studies.polyphony.results import load_results
 from earmark_studies.runs import get_recorded_directory
 

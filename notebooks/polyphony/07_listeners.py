@@ -41,12 +41,13 @@ from earmark.polyphony.assignment import VIEWS
 from earmark_studies import plots
 from earmark_studies.parameters import SEEDS, check_parameters
 from earmark_studies.polyphony import errors, figures
-from earmark_studies.polyphony.characters import build_character_table
+from earmark_studies.polyphony.errors import build_character_table
 from earmark_studies.polyphony.listening import analysis
 from earmark_studies.polyphony.listening.answers import AGE_CHOICES, read_records
 from earmark_studies.polyphony.listening.design import Study
 from earmark_studies.polyphony.listening.responder import simulate_records
-from earmark_studies.polyphony.results import METHODS, PUBLISHED, load_results
+from earmark_studies.polyphony.methods import METHODS
+from earmark_studies.polyphony.results import PUBLISHED, load_results
 from earmark_studies.runs import get_recorded_directory
 
 # %%

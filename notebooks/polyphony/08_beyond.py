@@ -48,24 +48,31 @@ from scipy import stats
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
 
 from earmark import datasets
+from earmark.io.tables import read_csv
 from earmark.polyphony import count
-from earmark.polyphony.classifiers import load_counter
 from earmark.polyphony.counting import COLUMNS, name_classes
 from earmark.polyphony.features import compute_yamnet_input
+from earmark.polyphony.loading import load_counter
 from earmark.polyphony.models import YAMNetCounter
+from earmark.training import count_parameters, select_device, train_model
 from earmark_studies import plots
 from earmark_studies.downloads import prepare_dataset
-from earmark_studies.polyphony import audibility, calibration, figures, mixing, scoring
-from earmark_studies.polyphony.budgets import BUDGETS, EARMARK_BATCH
-from earmark_studies.polyphony.datasets import load_splits
-from earmark_studies.polyphony.plans import count_counter_steps, plan_counter_runs
-from earmark_studies.polyphony.remix import Remixer, augment_stem, mask_high_bands
+from earmark_studies.polyphony import audibility, figures, scoring
+from earmark_studies.polyphony.data import mixing
+from earmark_studies.polyphony.data.augmentation import Remixer, augment_stem, mask_high_bands
+from earmark_studies.polyphony.data.catalog import load_splits
+from earmark_studies.polyphony.data.mixing import list_classes
+from earmark_studies.polyphony.experiments import BUDGETS, EARMARK_BATCH, count_counter_steps, plan_counter_runs
+from earmark_studies.polyphony.networks.yamnet import copy_yamnet_weights
 from earmark_studies.polyphony.results import COUNT_COLUMNS, PUBLISHED, Predictions, load_results
-from earmark_studies.polyphony.stems import list_classes
-from earmark_studies.polyphony.yamnet import copy_yamnet_weights
+from earmark_studies.polyphony.scoring import (
+    apply_calibration,
+    compute_log_loss,
+    compute_reliability,
+    fit_calibration,
+    recover_logits,
+)
 from earmark_studies.runs import format_caption, get_recorded_directory
-from earmark_studies.tables import read_csv
-from earmark_studies.training import count_parameters, select_device, train_model
 
 # %%
 (writer,) = plan_counter_runs(globals())  # validates the parameters
@@ -200,10 +207,10 @@ def predict_logits(split):
 def calibrate_counter():
     truth = [mixture.polyphony for mixture in mixtures["validation"]]
     count_logits, tag_logits = predict_logits("validation")
-    scale, tilt = calibration.fit_calibration(truth, count_logits)
+    scale, tilt = fit_calibration(truth, count_logits)
     model.calibration.copy_(torch.tensor([scale, tilt]))
-    probabilities = calibration.apply_calibration(count_logits, scale, tilt)
-    scores = {"scale": scale, "tilt": tilt, "log_loss": calibration.compute_log_loss(truth, probabilities)}
+    probabilities = apply_calibration(count_logits, scale, tilt)
+    scores = {"scale": scale, "tilt": tilt, "log_loss": compute_log_loss(truth, probabilities)}
     scores["accuracy"] = scoring.compute_balanced_accuracy(truth, scoring.count_explicitly(probabilities))
     return pd.DataFrame([scores]), scoring.select_counting_threshold(truth, tag_logits.sigmoid())
 
@@ -258,7 +265,7 @@ if table_path.exists():
 
 # %%
 def score_probabilities(truth, probabilities):
-    scores = {"log loss": calibration.compute_log_loss(truth, probabilities)}
+    scores = {"log loss": compute_log_loss(truth, probabilities)}
     for rule, select_count in {"mode": scoring.count_explicitly, "median": scoring.count_by_median}.items():
         estimate = select_count(np.asarray(probabilities))
         scores[f"accuracy, {rule}"] = scoring.compute_balanced_accuracy(truth, estimate)
@@ -297,14 +304,14 @@ seen_run = recorded["esc50"].get_first_run("earmark")
 shipped_calibration = unseen_run.tables["validation"].loc[0, ["scale", "tilt"]]
 predictions = {}
 for test_name, run in {"seen classes": seen_run, "unseen classes": unseen_run}.items():
-    logits = calibration.recover_logits(run.tables["explicit"], *run.tables["validation"].loc[0, ["scale", "tilt"]])
+    logits = recover_logits(run.tables["explicit"], *run.tables["validation"].loc[0, ["scale", "tilt"]])
     for version, numbers in {"uncalibrated": (1, 0), "as shipped": shipped_calibration}.items():
-        predictions[test_name, version] = get_truth(run), calibration.apply_calibration(logits, *numbers)
+        predictions[test_name, version] = get_truth(run), apply_calibration(logits, *numbers)
 print("Scale {:.2f} and tilt {:.2f}. A uniform guess has a log loss of 1.79".format(*shipped_calibration))
 pd.DataFrame({key: score_probabilities(*pair) for key, pair in predictions.items()}).T.round(3)
 
 # %%
-curves = pd.concat({key: calibration.compute_reliability(*pair) for key, pair in predictions.items()})
+curves = pd.concat({key: compute_reliability(*pair) for key, pair in predictions.items()})
 curves = curves.rename_axis(["test", "version", "bin"]).reset_index().query("size >= 20")
 fig, axes = plt.subplots(1, 2, figsize=(8, 4), sharey=True)
 for ax, (test_name, rows) in zip(axes, curves.groupby("test"), strict=True):

@@ -40,16 +40,18 @@ import matplotlib.pyplot as plt
 import pandas as pd
 import soundfile
 
+from earmark.io import files
+from earmark.io.audio import read_audio_start
+from earmark.io.tables import format_csv
 from earmark.polyphony import count
-from earmark.polyphony.classifiers import load_counter
 from earmark.polyphony.features import SAMPLE_RATE, compute_log_mel
-from earmark_studies import files, plots
-from earmark_studies.audio import read_audio_start
+from earmark.polyphony.loading import load_counter
+from earmark_studies import plots
 from earmark_studies.parameters import check_parameters
-from earmark_studies.polyphony import figures, mixing
-from earmark_studies.polyphony.datasets import load_stems
+from earmark_studies.polyphony import figures
+from earmark_studies.polyphony.data import mixing
+from earmark_studies.polyphony.data.catalog import load_stems
 from earmark_studies.runs import get_output_root
-from earmark_studies.tables import format_csv
 
 # %%
 check_parameters(globals(), path=str, run_dir=str, weights=str, channel=range(-1, 1024), output_dir=str, overwrite=bool)

@@ -10,8 +10,8 @@ import soxr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from earmark.audio import BLOCK_SAMPLES, iterate_windows, open_audio
-from earmark_studies.audio import AudioFile, read_audio, read_audio_start
+from earmark.io.audio import AudioFile, iterate_windows, open_audio, read_audio, read_audio_start
+from earmark.io.decoding import BLOCK_SAMPLES
 
 LOSSLESS_FORMATS = [("WAV", name) for name in ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW")]
 LOSSLESS_FORMATS += [(name, "PCM_24") for name in ("WAVEX", "RF64", "W64", "AIFF", "CAF", "FLAC")]
@@ -205,7 +205,7 @@ def test_blockwise_resampling_matches_one_call(write_file):
 
 @pytest.mark.parametrize("container", ["W64", "FLAC", "MP3", "OGG"])
 def test_spans_are_sample_exact(write_file, monkeypatch, container):
-    monkeypatch.setattr("earmark_studies.audio._MAX_DISCARDED_SAMPLES", 20_000)
+    monkeypatch.setattr("earmark.io.audio._MAX_DISCARDED_SAMPLES", 20_000)
     path = write_file(encode_with_soundfile(NOISE, 16_000, container))
     expected = read_audio(path, sample_rate=16_000, channel=1)
     for start, stop in [(0, 5), (4096, 9000), (12_345, 30_000), (33_333, 99_000), (50_000, 50_001), (60_000, 70_000)]:

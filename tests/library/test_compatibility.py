@@ -17,10 +17,12 @@ import torch
 from torch import nn
 
 from earmark.birds import detect
-from earmark.birds.models import DCRNN, DilatedDetector, Encoder
+from earmark.birds.legacy import DilatedDetector
+from earmark.birds.models import DCRNN, Encoder
 from earmark.polyphony import count
-from earmark.polyphony.models import VGG, PolyphonyCounter
-from earmark_studies.polyphony.imagenet import build_efficientnet
+from earmark.polyphony.legacy import ResNetCounter
+from earmark.polyphony.models import VGG
+from earmark_studies.polyphony.networks.classifiers import build_efficientnet
 
 EXPECTED = json.loads(Path(__file__).with_name("compatibility.json").read_text())
 BUILDERS = {
@@ -29,7 +31,7 @@ BUILDERS = {
     "b-DCCA": lambda: DCRNN(50),
     "encoders": lambda: nn.ModuleDict({"mic": Encoder(), "acc": Encoder()}),
     "detector": DilatedDetector,
-    "counter": lambda: PolyphonyCounter(5),
+    "counter": lambda: ResNetCounter(5),
     "VGG": lambda: VGG(6),
     "EffNet": lambda: build_efficientnet(6, imagenet=False),
 }

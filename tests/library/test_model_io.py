@@ -11,15 +11,15 @@ import torch
 from torch import nn
 
 from earmark import model_io
-from earmark.birds import classifiers as bird_classifiers
 from earmark.birds import detect
+from earmark.birds import loading as bird_classifiers
 from earmark.birds.features import compute_spectrogram
 from earmark.birds.models import DCRNN, Encoder, compute_embedding
-from earmark.polyphony import classifiers as polyphony_classifiers
+from earmark.model_io import save_weights, write_weights
 from earmark.polyphony import count
+from earmark.polyphony import loading as polyphony_classifiers
 from earmark.polyphony.features import SAMPLES, compute_log_mel
 from earmark.polyphony.models import VGG
-from earmark_studies.weights import save_weights, write_weights
 
 NOISE = np.random.default_rng(0).normal(0, 0.01, 24_064).astype(np.float32)
 

@@ -10,21 +10,20 @@ import torch
 from nbclient.exceptions import DeadKernelError
 
 import notebook_runner
+from earmark import training
 from earmark.birds import detect, read_events
-from earmark.birds.frames import SAMPLE_RATE
+from earmark.birds.events import rasterize_events
+from earmark.birds.features import SAMPLE_RATE
 from earmark.birds.models import apply_by_clip
+from earmark.birds.scoring import count_frame_matches
+from earmark.io.tables import read_csv
 from earmark.losses import cca_loss
-from earmark.model_io import find_single_run, read_description
-from earmark_studies import training
-from earmark_studies.birds.budgets import BUDGETS
-from earmark_studies.birds.costs import summarize_costs
-from earmark_studies.birds.datasets import DATASETS, Dataset, plan_recordings
-from earmark_studies.birds.frame_events import rasterize_events
-from earmark_studies.birds.frame_scoring import count_frame_matches
+from earmark.runs import find_single_run, read_description
+from earmark_studies.birds.data.cage_simulator import simulate_cage
+from earmark_studies.birds.data.catalog import DATASETS, Dataset, plan_recordings
+from earmark_studies.birds.experiments import BUDGETS, plan_paper_runs
 from earmark_studies.birds.methods import METHODS, Method
-from earmark_studies.birds.plans import plan_paper_runs
-from earmark_studies.birds.simulate import simulate_cage
-from earmark_studies.tables import read_csv
+from earmark_studies.birds.results import summarize_costs
 from notebook_runner import read_file_contents, run_in_process, run_with_papermill
 
 pytestmark = pytest.mark.slow

@@ -9,17 +9,19 @@ import numpy as np
 import pytest
 import soundfile
 
-from earmark import datasets
+from earmark import datasets, training
 from earmark.model_io import read_metadata
 from earmark.polyphony import count
-from earmark_studies import training
-from earmark_studies.checkpoints import Checkpointer
-from earmark_studies.polyphony import budgets, mixing, plans, yamnet
-from earmark_studies.polyphony.budgets import BUDGETS, EARMARK_STEPS
-from earmark_studies.polyphony.datasets import DATASETS, Dataset, load_stems
+from earmark.training import Checkpointer
+from earmark_studies.polyphony import experiments as budgets
+from earmark_studies.polyphony import experiments as plans
+from earmark_studies.polyphony.data import mixing
+from earmark_studies.polyphony.data.catalog import DATASETS, Dataset, load_stems
+from earmark_studies.polyphony.data.mixing import Stem
+from earmark_studies.polyphony.experiments import BUDGETS, EARMARK_STEPS
 from earmark_studies.polyphony.methods import METHODS, UNKNOWN_COLOUR, Method, get_palette
+from earmark_studies.polyphony.networks import yamnet
 from earmark_studies.polyphony.results import load_results
-from earmark_studies.polyphony.stems import Stem
 from earmark_studies.runs import get_recorded_directory
 from notebook_runner import read_file_contents, run_in_process
 

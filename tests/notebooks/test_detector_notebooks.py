@@ -6,16 +6,20 @@ import soundfile
 import torch
 
 from earmark.birds import detect, read_events
-from earmark.birds.frames import SAMPLE_RATE
-from earmark.model_io import SHIPPED_WEIGHTS, find_single_run, read_description, read_metadata, read_weights
-from earmark_studies.birds import budgets
-from earmark_studies.birds.budgets import Schedule
-from earmark_studies.birds.detector_plans import plan_detector_runs
-from earmark_studies.birds.frame_scoring import count_frame_matches
-from earmark_studies.birds.simulate import simulate_cage
-from earmark_studies.birds.syllable_plans import find_initial_weights
+from earmark.birds.features import SAMPLE_RATE
+from earmark.birds.scoring import count_frame_matches
+from earmark.io.tables import read_csv
+from earmark.model_io import SHIPPED_WEIGHTS, read_metadata, read_weights
+from earmark.runs import find_single_run, read_description
+from earmark_studies.birds.data.cage_simulator import simulate_cage
+from earmark_studies.birds.experiments import (
+    EARMARK_SCHEDULES,
+    FINE_TUNING_SCHEDULES,
+    Schedule,
+    find_initial_weights,
+    plan_detector_runs,
+)
 from earmark_studies.jobs import read_default_parameters
-from earmark_studies.tables import read_csv
 from notebook_runner import read_file_contents, run_in_process
 
 pytestmark = pytest.mark.slow
@@ -23,8 +27,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(autouse=True)
 def short_schedules(monkeypatch):
-    monkeypatch.setitem(budgets.EARMARK_SCHEDULES, "quick", Schedule(30, 6))
-    monkeypatch.setitem(budgets.FINE_TUNING_SCHEDULES, "quick", Schedule(40, 4, 2e-3))
+    monkeypatch.setitem(EARMARK_SCHEDULES, "quick", Schedule(30, 6))
+    monkeypatch.setitem(FINE_TUNING_SCHEDULES, "quick", Schedule(40, 4, 2e-3))
 
 
 def write_cage_directory(directory, *, has_sensors, vocal_share):
@@ -104,7 +108,7 @@ def test_fine_tuning_on_one_file_learns_its_labelling_convention(tmp_path):
 
 
 def test_fine_tuning_that_does_not_improve_keeps_the_initial_weights(tmp_path, monkeypatch):
-    monkeypatch.setitem(budgets.FINE_TUNING_SCHEDULES, "quick", Schedule(2, 2, 0.3))
+    monkeypatch.setitem(FINE_TUNING_SCHEDULES, "quick", Schedule(2, 2, 0.3))
     directory = write_song(tmp_path / "song", padding_s=0)
     run_until_recorded_results("09_finetune", dataset=directory, output_dir=tmp_path / "run")
     stored = read_weights(find_initial_weights(str(tmp_path / "run")))

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from earmark_studies.disk_array import write_disk_array
+from earmark.io.disk_array import write_disk_array
 
 ENDS = st.none() | st.integers(-12, 12)
 

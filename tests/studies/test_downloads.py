@@ -16,12 +16,12 @@ import pytest
 import soundfile
 
 from earmark import datasets
-from earmark.birds.frames import FRAME_S
+from earmark.birds.features import FRAME_S
 from earmark_studies import downloads
-from earmark_studies.birds.blocks import concatenate_blocks
-from earmark_studies.birds.datasets import load_folds
-from earmark_studies.polyphony import mixing, usm
-from earmark_studies.polyphony.datasets import load_splits
+from earmark_studies.birds.data.catalog import load_folds
+from earmark_studies.birds.dcca.blocks import concatenate_blocks
+from earmark_studies.polyphony.data import mixing, usm
+from earmark_studies.polyphony.data.catalog import load_splits
 
 ARCHIVE = downloads.Archive("tworadiobirds", "10.5281/zenodo.7253729", "*_SdrChannels.w64")
 

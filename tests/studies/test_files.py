@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from earmark_studies import files
-from earmark_studies.tables import format_csv, read_csv
+from earmark.io import files
+from earmark.io.tables import format_csv, read_csv
 
 
 def test_text_stays_text_in_a_spreadsheet_and_round_trips(tmp_path):

@@ -3,8 +3,9 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from earmark_studies import jobs, run_identity
-from earmark_studies.polyphony.budgets import BUDGETS
+from earmark_studies import jobs
+from earmark_studies import runs as run_identity
+from earmark_studies.polyphony.experiments import BUDGETS
 from earmark_studies.runs import find_repository_root
 
 NOTEBOOK = "birds/03_dcca_vs_bdcca"

@@ -10,7 +10,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from earmark.model_io import find_single_run, load_weights
+from earmark.model_io import load_weights
+from earmark.runs import find_single_run
 from earmark_studies.runs import RunWriter, open_runs
 
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 from torch import nn
 
+from earmark import training as checkpoints
 from earmark.tensor_ops import fuse_batch_norm
-from earmark_studies import checkpoints
-from earmark_studies.augment import apply_grid_distortion, apply_spec_augment
-from earmark_studies.training import train_model
+from earmark.training import train_model
+from earmark_studies.spec_augment import apply_grid_distortion, apply_spec_augment
 
 
 def test_training_finds_the_least_squares_line():

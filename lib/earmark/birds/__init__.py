@@ -1,7 +1,7 @@
 """Detecting bird vocalizations with balanced deep CCA (Kumar et al., 2023)."""
 
 from earmark.birds import released
-from earmark.birds.annotations import read_events
+from earmark.birds.annotations.reader import read_events
 from earmark.birds.detection import detect
 from earmark.birds.scoring import score_events
 

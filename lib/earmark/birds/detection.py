@@ -1,7 +1,7 @@
 """Detection of vocalizations in audio files and arrays. Times are in seconds of the input."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from earmark.audio import iterate_windows, open_audio
-from earmark.birds.classifiers import FrameClassifier, load_classifier
 from earmark.birds.energy import is_above_band
-from earmark.birds.frames import HOP, SAMPLE_RATE
-from earmark.decoding import resample_blocks
+from earmark.birds.events import TIME_COLUMNS, extract_spans
+from earmark.birds.features import HOP, SAMPLE_RATE
+from earmark.birds.loading import FrameClassifier, load_classifier
+from earmark.io.audio import iterate_windows, open_audio
+from earmark.io.decoding import resample_blocks
 
 # Each window is classified with context on both sides, which also gives a short last window its noise floor.
 WINDOW_S = 64
 CONTEXT_BEFORE_S = 16
 CONTEXT_AFTER_S = 4
-TIME_COLUMNS = ["onset_s", "offset_s"]
 
 
 def detect(
@@ -114,28 +114,6 @@ def detect_in_blocks(
     means = groups[["probability", "power"]].sum().div(groups.step_count.sum(), axis=0)
     levels_db = 10 * np.log10(means.power.clip(lower=1e-40))
     return (times_s + skipped_count / rate).assign(probability=means.probability, level_db=levels_db)
-
-
-def extract_spans(chunks: Iterable[np.ndarray], threshold: float) -> Iterator[pd.DataFrame]:
-    """Yield the sequences of steps whose probability exceeds `threshold`, also across chunks.
-
-    Each chunk has shape ``(2, step_count)``: probability and power. Tables hold their sums, the `step_count`, the
-    `peak` probability, and the crossings `start` and `stop` in steps, interpolated linearly between the steps' centres.
-    """
-    pending = np.zeros((2, 1))  # from the last step that is not above the threshold
-    first_index = -1
-    for chunk in itertools.chain(chunks, [np.zeros((2, 1))]):
-        steps = np.hstack([pending, chunk])
-        last = np.flatnonzero(steps[0] <= threshold)[-1]
-        excess = steps[0, : last + 1] - threshold
-        edges = np.flatnonzero(np.diff(excess > 0))
-        crossings = first_index + edges + 0.5 + excess[edges] / (excess[edges] - excess[edges + 1])
-        probability, power = np.add.reduceat(steps, edges + 1, axis=1)[:, ::2]
-        peak = np.maximum.reduceat(steps[0], edges + 1)[::2]
-        columns = {"start": crossings[::2], "stop": crossings[1::2], "step_count": np.diff(edges)[::2]}
-        yield pd.DataFrame(columns | {"peak": peak, "probability": probability, "power": power})
-        pending = steps[:, last:]
-        first_index += last
 
 
 def _classify_windows(blocks: Iterator[np.ndarray], rate: float, classifier: FrameClassifier) -> Iterator[np.ndarray]:

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from earmark.audio import AudioSource
 from earmark.birds.features import BAND_HZ, DC_BANDS, MIN_POWER, compute_stft, find_silent_frames
+from earmark.io.audio import AudioSource
 from earmark.tensor_ops import compute_power
 
 MIN_HZ = 500

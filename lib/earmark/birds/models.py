@@ -11,12 +11,15 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from earmark.birds.features import BANDS, WHITENED_BANDS, split_clips
-from earmark.birds.frames import CLIP_FRAMES
+from earmark.birds.features import BAND_COUNT, CLIP_FRAMES, LEVEL_BAND_HZ, SONG_BANDS, Levels, split_clips
 
-EMBEDDING = 50
-DILATED_SPECTRAL_SHAPES = [(1, 16, 7), (16, 16, 3), (16, 32, 3)]
+EMBEDDING_SIZE = 50
 CHUNK_FRAMES = 6000
+
+SUBFRAMES = 4
+LEVEL_RANGE = 14  # natural logarithm of power: 61 dB under the loud level
+SPECTRAL_SHAPES = [(2, 16, 5, 2), (16, 16, 3), (16, 32, 3)]
+DILATIONS = (1, 2, 4, 8, 16, 32, 1)  # 0.7 s of context on each side
 
 
 class DCRNN(nn.Module):
@@ -34,7 +37,7 @@ class DCRNN(nn.Module):
 
     architecture = "dcrnn"
 
-    def __init__(self, bands: int = BANDS, *, width: int = 8, dropout: float = 0.0) -> None:
+    def __init__(self, bands: int = BAND_COUNT, *, width: int = 8, dropout: float = 0.0) -> None:
         super().__init__()
         self.arguments = {"bands": bands, "width": width, "dropout": dropout}
         blocks = []
@@ -61,10 +64,10 @@ class DCRNN(nn.Module):
 class Encoder(nn.Module):
     """One view's f_theta: four convolutions over time, on an input of `bands` rows."""
 
-    def __init__(self, bands: int = BANDS) -> None:
+    def __init__(self, bands: int = BAND_COUNT) -> None:
         super().__init__()
         blocks = []
-        for inputs, outputs in itertools.pairwise([bands, 128, 128, 128, EMBEDDING]):
+        for inputs, outputs in itertools.pairwise([bands, 128, 128, 128, EMBEDDING_SIZE]):
             convolution = nn.Conv2d(inputs, outputs, (1, 3), padding=(0, 1))
             blocks.append(nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)))
         self.blocks = nn.Sequential(*blocks).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -103,38 +106,6 @@ def compute_embedding(encoder: nn.Module, spectrogram: Tensor) -> Tensor:
     return (1000 * apply_by_clip(encoder, spectrogram)).log1p() / 5
 
 
-class DilatedDetector(nn.Module):
-    """The detector in runs of version 0.1.0: three 2-D convolutions, then dilated ones over time.
-
-    Parameters
-    ----------
-    width : int
-        The number of channels of the layers over time.
-    """
-
-    architecture = "dilated"
-
-    def __init__(self, *, width: int = 64) -> None:
-        super().__init__()
-        self.harmonics = nn.Sequential(*(build_spectral_layer(*shape) for shape in DILATED_SPECTRAL_SHAPES))
-        self.merge = nn.Conv2d(32 * WHITENED_BANDS // 8, width, 1)
-        self.context = nn.ModuleList(build_temporal_layer(width, width, 3, dilation) for dilation in (1, 2, 4, 8, 1))
-        self.output = build_temporal_layer(width, 1, 1, 1)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def forward(self, power: Tensor) -> Tensor:
-        """Map the output of `compute_whitened_power` to logits of shape ``(1, frame_count)``."""
-        maps = self.harmonics((power.T + 1).log()[None, None])
-        x = self.merge(maps.permute(0, 2, 3, 1).flatten(2)[:, None].permute(0, 3, 1, 2))
-        for layer in self.context:
-            x = layer(x).add_(x)
-        return self.output(x).flatten(1)
-
-    def predict_logits(self, power: Tensor, frames: slice = slice(None)) -> Tensor:
-        """Compute the logits of some frames of a ``(160, frame_count)`` recording."""
-        return predict_in_chunks(lambda span: self(power[:, span]), range(power.shape[1])[frames], overlap=32)
-
-
 def build_spectral_layer(inputs: int, outputs: int, band_count: int, time_stride: int = 1) -> nn.Module:
     """Build a convolution `band_count` wide that halves the bands, a batch norm and a ReLU."""
     kernel_size = (2 + time_stride, band_count)
@@ -159,3 +130,57 @@ def predict_in_chunks(forward: Callable[[slice], Tensor], frames: range, overlap
         chunk = forward(slice(first, stop + overlap))
         logits.append(chunk[0, subframes * (start - first) : subframes * (stop - first)])
     return torch.cat(logits).cpu()
+
+
+class SyllableDetector(nn.Module):
+    """Three 2-D convolutions over time and frequency, then dilated ones over time that also see the envelope.
+
+    Parameters
+    ----------
+    width : int
+        The number of channels of the layers over time.
+    """
+
+    architecture = "syllable"
+
+    def __init__(self, *, width: int = 64) -> None:
+        super().__init__()
+        self.arguments = {"width": width}
+        self.spectral = nn.Sequential(*(build_spectral_layer(*shape) for shape in SPECTRAL_SHAPES))
+        self.merge = nn.Conv2d(32 * len(LEVEL_BAND_HZ) // 8, width, 1)
+        self.envelope = nn.Conv2d(4, width, (1, 6), (1, 2), (0, 2))
+        self.context = nn.ModuleList(build_temporal_layer(width, width, 3, dilation) for dilation in DILATIONS)
+        self.output = build_temporal_layer(width, SUBFRAMES, 1, 1)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, levels: Levels) -> Tensor:
+        """Map the spectra of `frame_count` frames to logits of shape ``(batch_size, 4 * frame_count)``."""
+        whitened = (levels.power / levels.noise_floor).add_(1)
+        envelopes = _compute_envelopes(levels, whitened)
+        above_floor = whitened.log_()
+        below_loud = (above_floor + ((levels.noise_floor / levels.loud_level).log() + LEVEL_RANGE)).relu_()
+        images = torch.stack([above_floor, below_loud], dim=3).permute(0, 3, 1, 2)
+        rows = self.spectral(images).permute(0, 2, 3, 1).flatten(2)[:, None].permute(0, 3, 1, 2)
+        x = self.merge(rows) + self.envelope(envelopes)
+        for layer in self.context:
+            x = layer(x).add_(x)
+        return self.output(x).permute(0, 2, 3, 1).flatten(1)
+
+    def predict_logits(self, levels: Levels, frames: slice = slice(None)) -> Tensor:
+        """Compute the logits of some frames of one recording."""
+
+        def compute_logits(span: slice) -> Tensor:
+            chunk = levels._replace(power=levels.power[:, 2 * span.start : 2 * span.stop])
+            return self(Levels(*(tensor.to(self.merge.weight.device) for tensor in chunk)))
+
+        frame_count = levels.power.shape[1] // 2
+        return predict_in_chunks(compute_logits, range(frame_count)[frames], overlap=84, subframes=SUBFRAMES)
+
+
+def _compute_envelopes(levels: Levels, whitened: Tensor) -> Tensor:
+    """Compute the broadband level relative to the floor, the loud level, and the peaks within 40 and 170 ms."""
+    above_floor = whitened[..., SONG_BANDS].mean(dim=2).log()
+    level = (levels.power[..., SONG_BANDS].mean(dim=2) / levels.loud_level[..., 0] + 1e-7).log()
+    below_peaks = [level - nn.functional.max_pool1d(level, 2 * radius + 1, 1, radius) for radius in (8, 32)]
+    envelopes = torch.stack([above_floor - 4, level + 6, *below_peaks], dim=2) / 3
+    return envelopes[:, None].permute(0, 3, 1, 2)

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from earmark import datasets
-from earmark.birds.features import BANDS
-from earmark.birds.frames import CLIP_FRAMES
+from earmark.birds.features import BAND_COUNT, CLIP_FRAMES
 from earmark.birds.models import DCRNN, Encoder
 from earmark.model_io import preserve_rng_state
 from earmark.validation import check_choice
@@ -144,8 +143,10 @@ def _read_layers(file_name: str) -> list[list[Tensor]]:
 def split_batches(spectrograms: np.ndarray) -> list[Tensor]:
     """Validate `spectrograms` and split them into batches."""
     x = torch.from_numpy(np.array(spectrograms, np.float32))
-    if x.shape[1:] != (BANDS, CLIP_FRAMES) or not len(x):
-        raise ValueError(f"The released models take (clips, {BANDS}, {CLIP_FRAMES}) spectrograms, not {tuple(x.shape)}")
+    if x.shape[1:] != (BAND_COUNT, CLIP_FRAMES) or not len(x):
+        raise ValueError(
+            f"The released models take (clips, {BAND_COUNT}, {CLIP_FRAMES}) spectrograms, not {tuple(x.shape)}"
+        )
     if not x.isfinite().all():
         raise ValueError("The spectrograms hold NaN or infinite values")
     return list(x.split(8))

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from earmark.birds.frames import FRAME_S
+from earmark.birds.events import rasterize_events
+from earmark.birds.features import FRAME_S
 
 COLLAR_S = 0.025
 OFFSET_FRACTION = 0.2
@@ -163,3 +164,11 @@ def _measure_union(spans: np.ndarray) -> int:
     starts, stops = spans[spans[:, 0].argsort()].T
     max_stops = np.maximum.accumulate(np.r_[0, stops])
     return int((max_stops[1:] - np.maximum(starts, max_stops[:-1])).sum())
+
+
+def count_frame_matches(reference: pd.DataFrame, estimate: pd.DataFrame, *, frames: int) -> Counts:
+    """Count matches by frame. A frame is vocal if its centre lies in an event."""
+    expected = rasterize_events(reference, frames)
+    detected = rasterize_events(estimate, frames)
+    match_count = int((expected & detected).sum())
+    return Counts(tp=match_count, fp=int(detected.sum()) - match_count, fn=int(expected.sum()) - match_count)

@@ -10,9 +10,9 @@ import soxr
 import torch
 from numpy.typing import ArrayLike
 
-from earmark.audio import AudioSource, iterate_windows, open_audio
-from earmark.polyphony.classifiers import Counter, load_counter
+from earmark.io.audio import AudioSource, iterate_windows, open_audio
 from earmark.polyphony.features import DURATION_S, POLYPHONIES, SAMPLE_RATE, normalize_peak
+from earmark.polyphony.loading import CountingModel, load_counter
 
 COLUMNS = [f"p{polyphony}" for polyphony in POLYPHONIES]
 MIN_WINDOW_S = 0.1  # a shorter last window is rounding or encoder padding, and gets no row
@@ -121,7 +121,9 @@ def name_classes(tags: pd.DataFrame, polyphony: ArrayLike, threshold: float) -> 
     return [names[:length].tolist() for names, length in zip(ranked_names, lengths, strict=True)]
 
 
-def _predict_windows(source: AudioSource, counter: Counter, channel: int | None) -> tuple[pd.DataFrame, np.ndarray]:
+def _predict_windows(
+    source: AudioSource, counter: CountingModel, channel: int | None
+) -> tuple[pd.DataFrame, np.ndarray]:
     """Return the windows' times, and the probabilities of their polyphonies and then of the classes."""
     probabilities = source.process_blocks(lambda blocks: _predict_probabilities(blocks, source.rate, counter), channel)
     start_s = DURATION_S * np.arange(len(probabilities), dtype=float)
@@ -130,7 +132,7 @@ def _predict_windows(source: AudioSource, counter: Counter, channel: int | None)
     return times[is_kept], probabilities[is_kept]
 
 
-def _predict_probabilities(blocks: Iterator[np.ndarray], rate: float, counter: Counter) -> np.ndarray:
+def _predict_probabilities(blocks: Iterator[np.ndarray], rate: float, counter: CountingModel) -> np.ndarray:
     size = round(DURATION_S * rate)
     windows = (_prepare_window(window, size) for window, _ in iterate_windows(blocks, size))
     probabilities = [np.zeros((0, len(COLUMNS) + len(counter.classes)))]

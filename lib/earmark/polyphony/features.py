@@ -17,7 +17,7 @@ DURATION_S = 5
 SAMPLES = SAMPLE_RATE * DURATION_S
 FFT_SIZE = 1024
 HOP = 441
-BANDS = 128
+BAND_COUNT = 128
 RANGE_DB = 80
 YAMNET_FLOOR = 0.001
 YAMNET_FFT_SIZE = 768
@@ -30,7 +30,7 @@ def build_mel_filters() -> Tensor:
     """Build Slaney's triangular filters of unit area, shape ``(128, 513)``; they equal librosa's defaults."""
     # The scale is linear up to 1 kHz, which is 15 mel. Above that, 27 mel are a factor of 6.4.
     log_step = np.log(6.4) / 27
-    mels = np.linspace(0, 15 + np.log(SAMPLE_RATE / 2 / 1000) / log_step, BANDS + 2)
+    mels = np.linspace(0, 15 + np.log(SAMPLE_RATE / 2 / 1000) / log_step, BAND_COUNT + 2)
     edges_hz = np.where(mels < 15, 200 / 3 * mels, 1000 * np.exp(log_step * (mels - 15)))
     triangles = _build_triangles(np.fft.rfftfreq(FFT_SIZE, 1 / SAMPLE_RATE), edges_hz)
     return torch.from_numpy(triangles * 2 / (edges_hz[2:] - edges_hz[:-2])[:, None]).float()
@@ -64,15 +64,6 @@ def compute_log_mel(audio: np.ndarray | Tensor) -> Tensor:
     decibels = compute_mel_decibels(audio)
     minimum = decibels.amin((-2, -1), keepdim=True)
     return (decibels - minimum) / -minimum.clamp_max(-1e-6)
-
-
-def compute_mel_input(audio: Tensor) -> Tensor:
-    """Compute `PolyphonyCounter`'s input, shape ``(item_count, 1, 128, 126)``: 1 at the peak, -1 at 80 dB less.
-
-    Frames are averaged in pairs, to 40 ms. Unlike the paper's features, these keep each item's dynamic range, as a
-    higher floor indicates more sounds.
-    """
-    return 1 + 2 * torch.nn.functional.avg_pool1d(compute_mel_decibels(audio), 2, ceil_mode=True)[:, None] / RANGE_DB
 
 
 @cache

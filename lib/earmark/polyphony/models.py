@@ -4,13 +4,12 @@ Each maps a batch of one-channel images to logits. Attribute names are the keys 
 the order of the layers fixes their seeded initialization.
 """
 
-from collections import OrderedDict
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from earmark.polyphony.features import BANDS, POLYPHONIES
+from earmark.polyphony.features import POLYPHONIES
 
 EFFICIENTNET = "efficientnet_b0.ra_in1k"
 # The input channels, output channels and stride of each depthwise and pointwise pair.
@@ -55,37 +54,8 @@ class CounterOutputs(NamedTuple):
     tags_in_time: Tensor  # (batch_size, classes, 16)
 
 
-class PolyphonyCounter(nn.Module):
-    """The counter in runs of version 0.1.0: two stages of ResNet-18, with heads for the count and `classes` tags."""
-
-    architecture = "counter"
-
-    def __init__(self, classes: int) -> None:
-        super().__init__()
-        front_layers: OrderedDict[str, nn.Module] = OrderedDict(
-            conv1=nn.Conv2d(1, 64, 7, 2, 3, bias=False),
-            bn1=nn.BatchNorm2d(64),
-            pool=nn.MaxPool2d(3, 2, 1),
-            act=nn.ReLU(inplace=True),
-            layer1=nn.Sequential(_ResidualBlock(64, 64), _ResidualBlock(64, 64)),
-            layer2=nn.Sequential(_ResidualBlock(64, 128), _ResidualBlock(128, 128)),
-        )
-        self.front = nn.Sequential(front_layers)
-        self.narrow = nn.Sequential(nn.Conv2d(128, 96, 3, (2, 1), 1, bias=False), nn.BatchNorm2d(96), nn.ReLU())
-        self.moments = nn.Sequential(nn.Conv1d(96 * BANDS // 16, 256, 1, bias=False), nn.BatchNorm1d(256), nn.ReLU())
-        self.summary = nn.Sequential(nn.Linear(3 * 256, 256, bias=False), nn.BatchNorm1d(256), nn.ReLU())
-        self.tags_in_time = nn.Conv1d(256, classes, 1)
-        self.tags = nn.Linear(256, classes)
-        self.polyphony = nn.Linear(256, len(POLYPHONIES))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def forward(self, x: Tensor) -> Tensor:
-        """Map the output of `compute_mel_input` to the logits of the polyphony."""
-        sequence = self.moments(self.narrow(self.front(x)).flatten(1, 2))
-        return self.polyphony(self.summary(_pool_over_time(sequence.mT)))
-
-
-def _pool_over_time(sequence: Tensor) -> Tensor:
+def pool_over_time(sequence: Tensor) -> Tensor:
+    """Join the mean, the maximum and the minimum over the time steps of ``(batch_size, step_count, size)``."""
     return torch.cat([sequence.mean(dim=1), sequence.amax(dim=1), sequence.amin(dim=1)], dim=1)
 
 
@@ -118,26 +88,8 @@ class YAMNetCounter(nn.Module):
         """Map the output of `compute_yamnet_input` to logits. A class's tag is its maximum over time."""
         maps = self.back(torch.cat([self.front(chunk) for chunk in x.split(2)]))  # so that they fit in the cache
         sequence = self.moments(maps.permute(0, 2, 3, 1).reshape(-1, 4 * 512)).unflatten(0, (len(x), -1))
-        logits = self.polyphony(self.summary(_pool_over_time(sequence)))
+        logits = self.polyphony(self.summary(pool_over_time(sequence)))
         scale, tilt = self.calibration
         polyphony = scale * logits + tilt * torch.arange(len(POLYPHONIES), device=x.device)
         tags_in_time = self.tags_in_time(sequence).mT
         return CounterOutputs(polyphony, tags_in_time.amax(dim=2), tags_in_time)
-
-
-class _ResidualBlock(nn.Module):
-    """ResNet's basic block. It halves both axes where it doubles the channels."""
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        stride = outputs // inputs
-        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
-        self.bn1 = nn.BatchNorm2d(outputs)
-        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
-        self.bn2 = nn.BatchNorm2d(outputs)
-        shortcut = [nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)] if stride > 1 else []
-        self.downsample = nn.Sequential(*shortcut)
-
-    def forward(self, x: Tensor) -> Tensor:
-        hidden = self.bn1(self.conv1(x)).relu_()
-        return (self.bn2(self.conv2(hidden)) + self.downsample(x)).relu_()

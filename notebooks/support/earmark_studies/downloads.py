@@ -15,7 +15,7 @@ import pooch
 import requests
 
 from earmark import datasets
-from earmark_studies.files import is_hidden
+from earmark.io.files import is_hidden
 
 RETRY_DELAYS_S = (2, 4, 8, 16, 32, 64)
 TRANSIENT_STATUS_CODES = (408, 429, 500, 502, 503, 504)

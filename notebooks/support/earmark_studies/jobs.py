@@ -11,20 +11,19 @@ from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
-from earmark.model_io import find_runs
+from earmark.runs import find_runs
 from earmark.validation import check_choice
-from earmark_studies.run_identity import cache_checksums, normalize_parameters
-from earmark_studies.runs import RunWriter, find_repository_root, has_results
+from earmark_studies.runs import RunWriter, cache_checksums, find_repository_root, has_results, normalize_parameters
 
 # The function with which each training notebook validates its parameters and creates its RunWriters.
 PLAN_FUNCTIONS = {
-    "birds/03_dcca_vs_bdcca": "earmark_studies.birds.plans:plan_paper_runs",
-    "birds/09_finetune": "earmark_studies.birds.syllable_plans:plan_fine_tuning_runs",
-    "birds/11_general_detector": "earmark_studies.birds.syllable_plans:plan_general_runs",
-    "birds/07_beyond": "earmark_studies.birds.detector_plans:plan_detector_runs",
-    "birds/10_balancing_runs": "earmark_studies.birds.balancing:plan_balancing_runs",
-    "polyphony/02_train": "earmark_studies.polyphony.plans:plan_paper_runs",
-    "polyphony/08_beyond": "earmark_studies.polyphony.plans:plan_counter_runs",
+    "birds/03_dcca_vs_bdcca": "earmark_studies.birds.experiments:plan_paper_runs",
+    "birds/09_finetune": "earmark_studies.birds.experiments:plan_fine_tuning_runs",
+    "birds/11_general_detector": "earmark_studies.birds.experiments:plan_general_runs",
+    "birds/07_beyond": "earmark_studies.birds.experiments:plan_detector_runs",
+    "birds/10_balancing_runs": "earmark_studies.birds.experiments:plan_balancing_runs",
+    "polyphony/02_train": "earmark_studies.polyphony.experiments:plan_paper_runs",
+    "polyphony/08_beyond": "earmark_studies.polyphony.experiments:plan_counter_runs",
 }
 
 

@@ -8,7 +8,7 @@ from scipy.io import savemat
 
 from earmark import datasets
 from earmark.birds import read_events
-from earmark_studies.birds.export import write_events
+from earmark.birds.annotations.writer import write_events
 
 CLEAN = [(0.5, 0.75, "a"), (1.25, 2.0, "b")]
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)\tAnnotation\n"

@@ -6,10 +6,11 @@ import soxr
 from scipy import signal
 
 from earmark.birds import detect, detection
-from earmark.birds.frames import FRAME_S, SAMPLE_RATE
-from earmark_studies.birds.frame_scoring import count_frame_matches
-from earmark_studies.birds.simulate import simulate_cage
-from earmark_studies.birds.synthesis import simulate_song
+from earmark.birds.events import extract_spans
+from earmark.birds.features import FRAME_S, SAMPLE_RATE
+from earmark.birds.scoring import count_frame_matches
+from earmark_studies.birds.data.cage_simulator import simulate_cage
+from earmark_studies.birds.data.song_simulator import simulate_song
 
 CAGE = simulate_cage("detection", 20, vocal_share=0.2, mic_gain_db=25)
 TIMES = ["onset_s", "offset_s"]
@@ -85,7 +86,7 @@ def test_windowing_does_not_change_events(detect_in_file, monkeypatch):
 @pytest.mark.parametrize("chunk_count", [1, 2, 7])
 def test_edges_are_interpolated_and_chunks_change_nothing(chunk_count):
     steps = np.array([[0, 1, 0.75, 0.25, 0, 0, 1], [1, 2, 3, 4, 5, 6, 7]])
-    spans = pd.concat(detection.extract_spans(np.array_split(steps, chunk_count, axis=1), 0.5))
+    spans = pd.concat(extract_spans(np.array_split(steps, chunk_count, axis=1), 0.5))
     assert spans[["start", "stop", "step_count", "peak", "probability", "power"]].to_numpy().tolist() == [
         [1, 3, 2, 1, 1.75, 5],
         [6, 7, 1, 1, 1, 7],

@@ -6,9 +6,10 @@ import soundfile
 import torch
 
 from earmark.birds import detect
-from earmark.birds.features import compute_spectrogram, compute_whitened_power
+from earmark.birds.features import compute_spectrogram
+from earmark.birds.legacy import compute_whitened_power
 from earmark.birds.models import DCRNN
-from earmark_studies.weights import save_weights
+from earmark.model_io import save_weights
 
 FRAME_COUNT = 375
 AUDIO = np.random.default_rng(0).normal(0, 1e-3, 256 * FRAME_COUNT).astype(np.float32)

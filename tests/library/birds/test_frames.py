@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal
 
-from earmark.birds.features import compute_spectrogram
-from earmark.birds.frames import FRAME_S
-from earmark_studies.birds.frame_events import convert_frames_to_events, rasterize_events
-from earmark_studies.birds.spectra import compute_decibels
+from earmark.birds.events import convert_frames_to_events, rasterize_events
+from earmark.birds.features import FRAME_S, compute_spectrogram
+from earmark_studies.birds.data.cage_simulator import compute_decibels
 
 NOISE = np.random.default_rng(0).normal(0, 0.1, 96_000).astype(np.float32)
 

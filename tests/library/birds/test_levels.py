@@ -4,8 +4,8 @@ import torch
 from scipy import signal
 
 from earmark.birds import models
-from earmark.birds.levels import BAND_HZ, WINDOW_SIZE, compute_levels
-from earmark.birds.syllables import SyllableDetector
+from earmark.birds.features import LEVEL_BAND_HZ, WINDOW_SIZE, compute_levels
+from earmark.birds.models import SyllableDetector
 
 NOISE = np.random.default_rng(0).normal(size=256 * 900)
 WHITE_NOISE_POWER = 0.375 * WINDOW_SIZE  # the sum of a squared Hann window
@@ -14,7 +14,7 @@ WHITE_NOISE_POWER = 0.375 * WINDOW_SIZE  # the sum of a squared Hann window
 def test_noise_floor_is_found_in_any_colour_under_song_and_beside_silence():
     audio = 1e-3 * signal.lfilter([1], [1, -0.9], NOISE)
     audio[60_000:] *= 30
-    _, response = signal.freqz([1], [1, -0.9], BAND_HZ, fs=24_000)
+    _, response = signal.freqz([1], [1, -0.9], LEVEL_BAND_HZ, fs=24_000)
     expected = 1e-6 * WHITE_NOISE_POWER * abs(response) ** 2
     ratio = compute_levels(np.pad(audio, (0, 10**6))).noise_floor.flatten().numpy() / expected
     assert ratio.mean() == pytest.approx(1, abs=0.12)

@@ -7,7 +7,7 @@ import torch
 
 from earmark import datasets
 from earmark.birds import released
-from earmark_studies.birds.released_clips import encode, load_clips, read_clip
+from earmark_studies.birds.data.tworadiobirds import encode_spectrograms, load_clips, read_clip
 
 EXPECTED = Path(__file__).parents[4] / "shared/expected/released_models.npz"
 
@@ -32,7 +32,7 @@ def test_the_detectors_agree_with_keras(keras_outputs, name, view):
 
 @pytest.mark.parametrize("name", ["dcca", "bdcca"])
 def test_the_encoders_agree_with_keras(keras_outputs, name):
-    embeddings = [encode(name, view, load_clips("labelled", view)[2:3])[0] for view in ("mic", "acc")]
+    embeddings = [encode_spectrograms(name, view, load_clips("labelled", view)[2:3])[0] for view in ("mic", "acc")]
     np.testing.assert_allclose(np.vstack(embeddings).T, keras_outputs[f"{name}_embeddings_clip2"], atol=1e-3)
 
 

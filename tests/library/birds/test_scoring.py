@@ -9,10 +9,9 @@ from sklearn.metrics import f1_score
 
 from earmark.birds import score_events
 from earmark.birds.energy import compute_otsu_threshold
-from earmark.birds.frames import FRAME_S
-from earmark.birds.scoring import Counts
-from earmark_studies.birds.frame_events import convert_frames_to_events
-from earmark_studies.birds.frame_scoring import count_frame_matches
+from earmark.birds.events import convert_frames_to_events
+from earmark.birds.features import FRAME_S
+from earmark.birds.scoring import Counts, count_frame_matches
 from earmark_studies.birds.results import compute_t_interval, find_constant_predictors
 
 

@@ -3,8 +3,7 @@ import pytest
 import torch
 from scipy import signal
 
-from earmark.birds.features import compute_whitened_power
-from earmark.birds.models import DilatedDetector
+from earmark.birds.legacy import DilatedDetector, compute_whitened_power
 
 NOISE = np.random.default_rng(0).normal(size=240_000)
 

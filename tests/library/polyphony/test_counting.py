@@ -7,10 +7,10 @@ from earmark.model_io import SHIPPED_WEIGHTS
 from earmark.polyphony import count, predict_classes
 from earmark.polyphony.counting import COLUMNS
 from earmark.polyphony.features import SAMPLE_RATE, SAMPLES
-from earmark_studies.polyphony import mixing
-from earmark_studies.polyphony.datasets import load_stems
-from earmark_studies.polyphony.remix import Remixer, augment_stem
-from earmark_studies.polyphony.stems import Stem
+from earmark_studies.polyphony.data import mixing
+from earmark_studies.polyphony.data.augmentation import Remixer, augment_stem
+from earmark_studies.polyphony.data.catalog import load_stems
+from earmark_studies.polyphony.data.mixing import Stem
 
 STEMS = load_stems("simulated")
 MIXTURES = mixing.draw_split(STEMS, "test", per_polyphony=5)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from earmark_studies.birds.directories import find_recording_files, load_directory_recordings
+from earmark.birds.directories import find_recording_files, load_directory_recordings
 
 HEADER = "take,onset_s,offset_s,label\n"
 

@@ -5,12 +5,19 @@ import pandas as pd
 import pytest
 import torch
 
-from earmark.birds.frames import SAMPLE_RATE
-from earmark.birds.levels import compute_levels
-from earmark_studies.birds import clips
-from earmark_studies.birds.augmentation import BirdMixer, SceneMixer, compute_detection_loss
-from earmark_studies.birds.clips import LABEL_SIZE, CropSampler, assign_share, create_clip, rasterize_labels
-from earmark_studies.birds.synthesis import generate_noise, simulate_machinery, simulate_song
+from earmark.birds import batches as clips
+from earmark.birds.batches import (
+    LABEL_SIZE,
+    BirdMixer,
+    CropSampler,
+    assign_share,
+    compute_detection_loss,
+    create_clip,
+    rasterize_labels,
+)
+from earmark.birds.features import SAMPLE_RATE, compute_levels
+from earmark_studies.birds.data.song_simulator import generate_noise, simulate_machinery, simulate_song
+from earmark_studies.birds.scenes import SceneMixer
 
 CPU = torch.device("cpu")
 

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 import torch
 
-from earmark.birds.frames import SAMPLE_RATE
-from earmark_studies.birds import components, constructed
-from earmark_studies.birds.datasets import FINCH_FOLDS, FINCH_TRANSIENT_FOLDS
-from earmark_studies.birds.definitions import load_definitions
-from earmark_studies.birds.recordings import list_event_samples
-from earmark_studies.birds.simulate import simulate_cage
+from earmark.birds.features import SAMPLE_RATE
+from earmark_studies.birds.data import constructed
+from earmark_studies.birds.data.cage_simulator import simulate_cage
+from earmark_studies.birds.data.catalog import FINCH_FOLDS, FINCH_TRANSIENT_FOLDS
+from earmark_studies.birds.data.corpora import list_event_samples
+from earmark_studies.birds.dcca.definitions import load_definitions
+from earmark_studies.birds.dcca.probe import describe_components
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +33,7 @@ def test_the_first_component_responds_to_the_shared_sound():
     sound = 30 * is_shared * torch.randn(4000)
     h1 = torch.randn(4000, 3) + sound[:, None]
     h2 = torch.randn(4000, 2) - sound[:, None]
-    table = components.describe_components(h1, h2, {"shared": is_shared, "other": ~is_shared})
+    table = describe_components(h1, h2, {"shared": is_shared, "other": ~is_shared})
     assert table.correlation.tolist() == pytest.approx([1, 0], abs=0.05)
     assert table.shared.tolist() == pytest.approx([10**0.5, 1], abs=0.15)
     assert table.other[0] < 0.1

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from earmark_studies.birds.blocks import Block, PairedClips
-from earmark_studies.birds.definitions import load_definitions
-from earmark_studies.disk_array import write_disk_array
+from earmark.io.disk_array import write_disk_array
+from earmark_studies.birds.dcca.blocks import Block, PairedClips
+from earmark_studies.birds.dcca.definitions import load_definitions
 
 
 @pytest.fixture

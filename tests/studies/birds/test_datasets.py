@@ -7,12 +7,12 @@ import pytest
 import soundfile
 import torch
 
-from earmark.birds.features import BAND_HZ
-from earmark.birds.frames import FRAME_S
-from earmark_studies.birds import blocks
-from earmark_studies.birds.datasets import FINCH_FOLDS, get_dataset, load_folds
-from earmark_studies.birds.recordings import Recording, add_noise
-from earmark_studies.birds.simulate import simulate_cage
+from earmark.birds.features import BAND_HZ, FRAME_S
+from earmark.birds.recordings import Recording
+from earmark_studies.birds.data.cage_simulator import simulate_cage
+from earmark_studies.birds.data.catalog import FINCH_FOLDS, get_dataset, load_folds
+from earmark_studies.birds.data.corpora import add_noise
+from earmark_studies.birds.dcca import blocks
 
 MINUTES = dict.fromkeys(["train", "validation", "test", "unlabelled"], 1)
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from earmark_studies.birds import cpu_training
-from earmark_studies.birds.dcrnn import DCRNN
+from earmark_studies.birds.dcca import cpu_kernels as cpu_training
+from earmark_studies.birds.dcca.cpu_kernels import DCRNN, apply_dropout
 
 
 def compute_reference_logits(model, x):
@@ -53,7 +53,7 @@ def test_frozen_batch_norm_keeps_its_statistics_in_training():
 
 def test_dropout_zeroes_the_given_fraction_and_preserves_the_mean():
     torch.manual_seed(0)
-    output = cpu_training.apply_dropout(nn.Dropout(0.2), torch.ones(100_000))
+    output = apply_dropout(nn.Dropout(0.2), torch.ones(100_000))
     assert output.unique().tolist() == [0, 1.25]
     assert output.mean() == pytest.approx(1, abs=0.01)
 

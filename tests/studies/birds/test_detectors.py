@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from earmark.birds.frames import SAMPLE_RATE
-from earmark_studies.birds.detectors import select_threshold
+from earmark.birds.features import SAMPLE_RATE
+from earmark_studies.birds.dcca.detectors import select_threshold
 from earmark_studies.birds.waveforms import limit_band
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from earmark.birds import models
-from earmark_studies.birds.encoders import Encoder
+from earmark_studies.birds.dcca.cpu_kernels import Encoder
 
 
 @pytest.mark.parametrize("frame_count", [3, 10, 48])

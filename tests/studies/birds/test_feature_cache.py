@@ -6,10 +6,10 @@ import pytest
 import soundfile
 import torch
 
-from earmark_studies.birds import feature_cache
-from earmark_studies.birds.blocks import Block, compute_paper_features
-from earmark_studies.birds.recordings import LazyRecording
-from earmark_studies.birds.simulate import simulate_cage
+from earmark.birds.recordings import LazyRecording
+from earmark_studies.birds.data import feature_cache
+from earmark_studies.birds.data.cage_simulator import simulate_cage
+from earmark_studies.birds.dcca.blocks import Block, compute_paper_features
 
 SPAN = ("x", 0, 2)
 

@@ -6,11 +6,12 @@ import pytest
 import soundfile
 import torch
 
-from earmark.birds.classifiers import FrameClassifier
-from earmark.birds.frames import HOP, SAMPLE_RATE
+from earmark.birds.features import HOP, SAMPLE_RATE
+from earmark.birds.loading import FrameClassifier
+from earmark_studies.birds.data.corpora import Song, load_species
 from earmark_studies.birds.finetuning import load_parts, score_classifier
 from earmark_studies.birds.review import find_disagreements
-from earmark_studies.birds.songbirds import Song, load_species, load_training_songs
+from earmark_studies.birds.scenes import load_training_songs
 
 
 def create_events(*spans_s):

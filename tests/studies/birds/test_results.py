@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 
 from earmark_studies import cluster
-from earmark_studies.birds import plans, results, sweeps
-from earmark_studies.birds.datasets import get_dataset
+from earmark_studies.birds import results
+from earmark_studies.birds.data.catalog import get_dataset
+from earmark_studies.birds.experiments import NAMED_GRIDS, OPTIONS, create_run_writer
 from earmark_studies.birds.methods import UNKNOWN_COLOUR, get_palette
 from earmark_studies.runs import RunWriter, get_recorded_directory
 from notebook_runner import run_in_process
@@ -18,7 +19,7 @@ DEFAULTS = {"dataset": "simulated", "budget": "quick", "condition": "clean", "se
 
 
 def create_parameters(output_directory, **parameters):
-    return DEFAULTS | plans.OPTIONS | {"output_dir": str(output_directory), "overwrite": False} | parameters
+    return DEFAULTS | OPTIONS | {"output_dir": str(output_directory), "overwrite": False} | parameters
 
 
 def save_run(writer, parameters, tp=5):
@@ -30,7 +31,7 @@ def save_run(writer, parameters, tp=5):
 
 def write_run(output_directory, *, steps=1, tp=5, **parameters):
     parameters = create_parameters(output_directory, **parameters)
-    return save_run(plans.create_run_writer(parameters, {"steps": steps}), parameters, tp)
+    return save_run(create_run_writer(parameters, {"steps": steps}), parameters, tp)
 
 
 def test_runs_that_differ_in_ignore_get_different_directories(tmp_path):
@@ -45,7 +46,7 @@ def test_a_run_with_ignore_under_the_short_name_is_finished_and_kept(tmp_path):
     parameters = create_parameters(tmp_path, ignore="n")
     writer = RunWriter("birds", "simulated-quick-clean-DCRNN-seed0", parameters, {"steps": 1}, get_dataset("simulated"))
     old_directory = save_run(writer, parameters)
-    assert plans.create_run_writer(parameters, {"steps": 1}).is_finished()
+    assert create_run_writer(parameters, {"steps": 1}).is_finished()
     assert write_run(tmp_path, overwrite=True) != old_directory
     assert json.loads((old_directory / "run.json").read_text())["parameters"]["ignore"] == "n"
 
@@ -76,14 +77,14 @@ def test_conflicting_runs_are_named(tmp_path, change, message):
 def test_a_run_that_stores_no_dropout_opens_but_is_not_pooled_with_newer_ones(tmp_path):
     parameters = create_parameters(tmp_path)
     del parameters["dropout"]
-    save_run(plans.create_run_writer(parameters, {"steps": 1}), parameters)
+    save_run(create_run_writer(parameters, {"steps": 1}), parameters)
     assert results.load_runs(tmp_path).read_table("table").method.tolist() == ["DCRNN"]
     write_run(tmp_path, seed=1)
     with pytest.raises(ValueError, match="different settings"):
         results.load_runs(tmp_path)
 
 
-@pytest.mark.parametrize("name", sweeps.NAMED_GRIDS)
+@pytest.mark.parametrize("name", NAMED_GRIDS)
 def test_each_named_grid_is_recorded_with_one_run_for_each_job(name, tmp_path, monkeypatch):
     directory = shutil.copytree(get_recorded_directory(f"studies/{name}"), tmp_path / name)
     monkeypatch.setattr(cluster, "connect_client", lambda *_: pytest.fail("A job has no recorded run"))

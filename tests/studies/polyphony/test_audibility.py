@@ -3,8 +3,7 @@ import pytest
 
 from earmark.polyphony.features import SAMPLE_RATE, SAMPLES
 from earmark_studies.polyphony.audibility import compute_ceiling, measure_margins
-from earmark_studies.polyphony.mixing import Mixture, StemPlacement
-from earmark_studies.polyphony.stems import Stem
+from earmark_studies.polyphony.data.mixing import Mixture, Stem, StemPlacement
 
 
 def place_stem(samples, gain_db):

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 import soundfile
 
-from earmark_studies.polyphony import datasets
-from earmark_studies.polyphony.stems import list_classes
+from earmark_studies.polyphony.data import catalog as datasets
+from earmark_studies.polyphony.data.catalog import load_stems
+from earmark_studies.polyphony.data.mixing import list_classes
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +27,7 @@ def generated_esc50(tmp_path, monkeypatch):
 
 
 def test_esc50_shares_no_source_between_splits_and_drops_the_padding():
-    stems = datasets.load_stems("esc50")
+    stems = load_stems("esc50")
     assert [len(split_stems) for split_stems in stems.values()] == [150, 49, 50]
     for first, second in itertools.combinations(stems.values(), 2):
         assert {stem.source for stem in first}.isdisjoint(stem.source for stem in second)
@@ -34,7 +35,7 @@ def test_esc50_shares_no_source_between_splits_and_drops_the_padding():
 
 
 def test_unseen_classes_follow_the_protocol():
-    classes = {split: list_classes(stems) for split, stems in datasets.load_stems("esc50-unseen").items()}
+    classes = {split: list_classes(stems) for split, stems in load_stems("esc50-unseen").items()}
     assert classes["test"] == [f"class {index:02}" for index in range(4, 50, 5)]
     assert classes["validation"] == [f"class {index:02}" for index in range(2, 50, 5)]
     assert classes["train"] == [f"class {index:02}" for index in range(50) if index % 5 not in (2, 4)]

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from earmark_studies.polyphony.datasets import get_dataset, load_stems
-from earmark_studies.polyphony.stems import SPLITS
+from earmark_studies.polyphony.data.catalog import get_dataset, load_stems
+from earmark_studies.polyphony.data.mixing import SPLITS
 
 
 def write_stems(directory, classes="abcdef", names=("1.wav", "2.wav", "3/x.wav", "3/y.wav")):

@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from earmark.polyphony.features import SAMPLE_RATE, compute_log_mel
-from earmark_studies.polyphony import inputs, mixing
-from earmark_studies.polyphony.datasets import load_stems
-from earmark_studies.polyphony.stems import SPLITS, Stem
+from earmark_studies.polyphony.data import mixing
+from earmark_studies.polyphony.data.catalog import load_stems
+from earmark_studies.polyphony.data.mixing import SPLITS, Stem
+from earmark_studies.polyphony.networks import inputs
 
 STEMS = load_stems("simulated")
 

@@ -11,13 +11,14 @@ import torch
 
 from earmark.datasets import DataUnavailableError
 from earmark.polyphony.models import VGG
-from earmark_studies.polyphony import mixing, pann
-from earmark_studies.polyphony.budgets import BUDGETS
-from earmark_studies.polyphony.datasets import load_stems
-from earmark_studies.polyphony.imagenet import build_efficientnet
-from earmark_studies.polyphony.inputs import Embedder
+from earmark.training import count_parameters
+from earmark_studies.polyphony.data import mixing
+from earmark_studies.polyphony.data.catalog import load_stems
+from earmark_studies.polyphony.experiments import BUDGETS
+from earmark_studies.polyphony.networks import pann
+from earmark_studies.polyphony.networks.classifiers import build_efficientnet
+from earmark_studies.polyphony.networks.inputs import Embedder
 from earmark_studies.polyphony.results import load_results
-from earmark_studies.training import count_parameters
 from notebook_runner import read_file_contents, run_in_process
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from earmark_studies.polyphony.torch_files import read_state_dict
+from earmark_studies.polyphony.networks.torch_files import read_state_dict
 
 pytestmark = pytest.mark.parametrize("is_zip", [False, True], ids=["legacy", "zip"])
 

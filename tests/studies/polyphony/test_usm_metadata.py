@@ -6,7 +6,7 @@ import pooch
 import pytest
 
 from earmark import datasets
-from earmark_studies.polyphony import usm
+from earmark_studies.polyphony.data import usm
 
 CONTENTS = b"class_usm;usm_id\ncar;0\n"
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from earmark.polyphony.models import VGG
-from earmark_studies.polyphony.vgg import build_vgg
+from earmark_studies.polyphony.networks.classifiers import build_vgg
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This PyTorch build has no oneDNN")

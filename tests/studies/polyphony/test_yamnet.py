@@ -6,9 +6,9 @@ import torch
 from earmark import datasets
 from earmark.polyphony.features import SAMPLE_RATE, compute_yamnet_input
 from earmark.polyphony.models import YAMNetCounter
-from earmark_studies.polyphony import yamnet
-from earmark_studies.polyphony.simulate import SOUNDS, simulate_stem
-from earmark_studies.training import count_parameters
+from earmark.training import count_parameters
+from earmark_studies.polyphony.data.simulator import SOUNDS, simulate_stem
+from earmark_studies.polyphony.networks import yamnet
 
 pytestmark = pytest.mark.needs("yamnet")
 PATCH_SAMPLES = 15_600

@@ -6,17 +6,17 @@ from scipy import signal
 from sklearn.metrics import average_precision_score
 
 from earmark.polyphony.features import SAMPLE_RATE, SAMPLES, compute_log_mel
-from earmark_studies.polyphony import mixing
-from earmark_studies.polyphony.boxes import (
+from earmark.training import count_parameters, train_model
+from earmark_studies.polyphony.data import mixing
+from earmark_studies.polyphony.data.boxes import (
     LabelledBoxes,
     convert_height_to_hz,
     convert_hz_to_height,
     estimate_boxes,
     estimate_mixture_boxes,
 )
-from earmark_studies.polyphony.datasets import load_stems
-from earmark_studies.polyphony.yolo import Yolo
-from earmark_studies.training import count_parameters, train_model
+from earmark_studies.polyphony.data.catalog import load_stems
+from earmark_studies.polyphony.networks.yolo import Yolo
 
 
 def estimate_box_table(sound, onset_s):

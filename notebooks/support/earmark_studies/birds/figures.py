@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from earmark.birds import features
-from earmark.birds.frames import FRAME_S, HOP, SAMPLE_RATE
-from earmark.birds.levels import BAND_HZ
-from earmark_studies.birds.frame_events import convert_frames_to_events
+from earmark.birds.events import convert_frames_to_events
+from earmark.birds.features import FRAME_S, HOP, LEVEL_BAND_HZ, SAMPLE_RATE
 from earmark_studies.birds.methods import get_palette
 
 
@@ -27,7 +26,7 @@ def draw_spectrogram(ax: Axes, db: ArrayLike, *, title: str = "", start_s: float
 
 def draw_levels(ax: Axes, ratio: Tensor, *, title: str = "", min_db: float = 0) -> None:
     """Draw a ``(step_count, band_count)`` ratio of powers, such as `Levels.power` over a reference, over 50 dB."""
-    extent = (0, len(ratio) * FRAME_S / 2, BAND_HZ[0] / 1000, BAND_HZ[-1] / 1000)
+    extent = (0, len(ratio) * FRAME_S / 2, LEVEL_BAND_HZ[0] / 1000, LEVEL_BAND_HZ[-1] / 1000)
     db = 10 * ratio.T.cpu().clamp_min(1e-12).log10().numpy()
     ax.imshow(db, origin="lower", aspect="auto", extent=extent, cmap="Greys", vmin=min_db, vmax=min_db + 50)
     ax.set(title=title, xlabel="Time (s)", ylabel="kHz")

@@ -6,15 +6,15 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
-from earmark.birds.classifiers import FrameClassifier
-from earmark.birds.detection import TIME_COLUMNS, detect_in_blocks
-from earmark.birds.frames import HOP, SAMPLE_RATE
+from earmark.birds.detection import detect_in_blocks
+from earmark.birds.directories import load_directory_recordings
+from earmark.birds.events import TIME_COLUMNS, rasterize_events
+from earmark.birds.features import HOP, SAMPLE_RATE
+from earmark.birds.loading import FrameClassifier
+from earmark.birds.recordings import divide_spans, list_full_spans, split_by_recording
 from earmark.birds.scoring import Counts, count_event_matches
-from earmark_studies.birds.directories import load_directory_recordings
-from earmark_studies.birds.frame_events import rasterize_events
-from earmark_studies.birds.songbirds import FINE_TUNING_FILE_COUNTS, SPECIES, Song, load_species
-from earmark_studies.birds.splits import divide_spans, list_full_spans, split_by_recording
-from earmark_studies.birds.synthesis import simulate_song
+from earmark_studies.birds.data.corpora import FINE_TUNING_FILE_COUNTS, SPECIES, Song, load_species
+from earmark_studies.birds.data.song_simulator import simulate_song
 
 LIMIT_HOURS = 2  # of labelled audio, which is held in memory
 HELD_OUT_FRACTION = 0.25  # of the events, where files cannot be held out

@@ -1,7 +1,7 @@
 """The tables of a bird run, and the scores computed from them."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -11,12 +11,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from earmark.birds.events import convert_frames_to_events
+from earmark.birds.features import FRAME_S
 from earmark.birds.scoring import Counts
-from earmark_studies.birds import blocks
-from earmark_studies.birds.datasets import DATASETS, load_folds
+from earmark_studies.birds.data.catalog import DATASETS, load_folds
+from earmark_studies.birds.data.corpora import CONDITIONS
+from earmark_studies.birds.dcca import blocks
+from earmark_studies.birds.dcca.blocks import Block
+from earmark_studies.birds.experiments import NAMED_OPTIONS
 from earmark_studies.birds.methods import METHODS, get_base_method, sort_methods
-from earmark_studies.birds.plans import NAMED_OPTIONS
-from earmark_studies.birds.recordings import CONDITIONS
 from earmark_studies.downloads import prepare_dataset
 from earmark_studies.runs import Runs, open_runs
 
@@ -27,6 +30,8 @@ recorded runs in birds/04_table and birds/06_when_it_helps."""
 PUBLISHED = pd.DataFrame.from_dict(
     {name: method.published for name, method in METHODS.items() if method.published}, orient="index", columns=SCORES
 ).rename_axis("method")
+
+type EventList = list[dict[str, object]]
 
 
 @dataclass(frozen=True)
@@ -217,3 +222,61 @@ def describe_difference(differences: ArrayLike) -> str:
     low, high = compute_t_interval(values)
     interval = "one seed" if np.isnan(low) else f"{low:+.2f} to {high:+.2f}"
     return f"{values.mean():+.2f} ({interval})"
+
+
+@dataclass(frozen=True)
+class TrainingCost:
+    """One network's training in one fold."""
+
+    examples: int  # crops or clips drawn
+    audio_s: float  # their total duration
+    training_s: float
+
+
+def measure_cost(history: pd.DataFrame, batch_size: int, example_frames: int) -> TrainingCost:
+    """Compute the cost of the training whose history `train_model` returned."""
+    example_count = int(history.step.iloc[-1]) * batch_size
+    return TrainingCost(example_count, example_count * example_frames * FRAME_S, history.attrs["training_s"])
+
+
+def build_cost_tables(
+    costs: Mapping[tuple[str, int], Sequence[TrainingCost]], parameter_counts: Mapping[str, int]
+) -> dict[str, pd.DataFrame]:
+    """Sum the trainings behind each (method, fold number). `parameter_counts` counts those used at test time.
+
+    Times have a table of their own, as they differ between otherwise identical runs.
+    """
+    rows = [
+        {"method": method, "fold": fold_number, "parameters": parameter_counts[method], **asdict(cost)}
+        for (method, fold_number), trainings in costs.items()
+        for cost in trainings or [TrainingCost(0, 0, 0)]
+    ]
+    sums = pd.DataFrame(rows).groupby(["method", "fold", "parameters"], sort=False).sum().reset_index()
+    return {"costs": sums.drop(columns="training_s"), "timing": sums[["method", "fold", "training_s"]]}
+
+
+def summarize_costs(runs: Runs) -> pd.DataFrame:
+    """Return each method's median cost in one fold. The table is empty if the runs record none."""
+    costs = runs.read_table("costs")
+    if costs.empty:
+        return costs
+    medians = costs.groupby("method")[["parameters", "examples", "audio_s"]].median()
+    medians["training_s"] = runs.read_table("timing").groupby("method").training_s.median()
+    return medians.loc[sort_methods(medians.index)].round().astype(int)
+
+
+def list_event_pairs(
+    test_blocks: Sequence[Sequence[Block]], detected_events: pd.DataFrame, method: str
+) -> Iterator[tuple[EventList, EventList, int]]:
+    """Yield the reference, the method's estimate and the frame count of each test block of each fold."""
+    method_events = detected_events[detected_events.method == method]
+    for fold_number, fold_blocks in enumerate(test_blocks, 1):
+        fold_events = method_events[method_events.fold == fold_number]
+        for block_index, block in enumerate(fold_blocks):
+            reference = (convert_frames_to_events(block.vocal) / FRAME_S).round().to_numpy()
+            estimate = fold_events.loc[fold_events.block == block_index, ["start_frame", "stop_frame"]].to_numpy(float)
+            yield _format_events(reference), _format_events(estimate), len(block.vocal)
+
+
+def _format_events(bounds: np.ndarray) -> EventList:
+    return [{"event_label": "call", "onset": onset, "offset": offset} for onset, offset in bounds.tolist()]

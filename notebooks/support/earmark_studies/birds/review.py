@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from earmark.birds import detect
-from earmark.birds.frames import FRAME_S, SAMPLE_RATE
-from earmark_studies.birds.frame_events import convert_frames_to_events, rasterize_events
+from earmark.birds.events import convert_frames_to_events, rasterize_events
+from earmark.birds.features import FRAME_S, SAMPLE_RATE
 from earmark_studies.parameters import check_parameters
 
 MAX_SHOWN_S = 600

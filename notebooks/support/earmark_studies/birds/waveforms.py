@@ -8,14 +8,12 @@ from scipy import fft
 from torch import Tensor, nn
 
 from earmark.birds.energy import compute_otsu_logits
-from earmark.birds.frames import HOP, SAMPLE_RATE
-from earmark.birds.levels import compute_levels
-from earmark.birds.syllables import SUBFRAMES, SyllableDetector
-from earmark_studies.birds.blocks import Block, Fold, View
-from earmark_studies.birds.datasets import DataPlan
-from earmark_studies.birds.detectors import Detector
-from earmark_studies.birds.recordings import Recording
-from earmark_studies.birds.splits import divide_spans
+from earmark.birds.features import HOP, SAMPLE_RATE, compute_levels
+from earmark.birds.models import SUBFRAMES, SyllableDetector
+from earmark.birds.recordings import Recording, divide_spans
+from earmark_studies.birds.data.catalog import DataPlan
+from earmark_studies.birds.dcca.blocks import Block, Fold, View
+from earmark_studies.birds.dcca.detectors import Detector
 
 
 def limit_band(audio: np.ndarray, max_hz: float | None) -> np.ndarray:

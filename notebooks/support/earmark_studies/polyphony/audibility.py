@@ -12,7 +12,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from earmark.polyphony.features import RANGE_DB, compute_mel_power
-from earmark_studies.polyphony.mixing import Mixture
+from earmark_studies.polyphony.data.mixing import Mixture
 from earmark_studies.polyphony.results import Predictions
 
 CELL_SHAPE = (4, 5)  # bands, frames

@@ -5,7 +5,7 @@ each item holds, items by classes. `character` maps a class to "harmonic", "tran
 A statistic that the data cannot support comes back as NaN, with the reason in its `note`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,27 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from earmark.polyphony.features import POLYPHONIES
-from earmark_studies.polyphony.characters import CHARACTERS
+from earmark.validation import check_choice
 from earmark_studies.polyphony.scoring import compute_balanced_accuracy
 
 # The paper's 24 listeners, on USM (Sec. 4.5).
 PUBLISHED_SUMMARY = {"accuracy": 0.31, "mean error": -0.73, "plurality right at": "1, 2, 3"}
 PUBLISHED_CORRELATIONS = {"polyphony": 0.78, "harmonic classes": 0.24, "transient classes": 0.42, "noisy classes": 0.62}
+
+CHARACTERS = ("harmonic", "transient", "noisy")
+_LABELS_BY_SOURCE = {
+    "the paper": {
+        "harmonic": "siren, speech",
+        "transient": "dogs, dog bark, drilling, gunshot, hammer",
+        "noisy": "airplane, bus, car, motorcycle, sawing, train, truck, wind",
+    },
+    "model-labelled": {
+        "harmonic": "alarm, baby cry, birds, church bell, music, rooster, scream",
+        "transient": "clock tick, fire crackling, glass break, jackhammer, person sneeze",
+        "noisy": "chainsaw, cheering, helicopter, lawn mower, rain, sea waves, thunderstorm",
+    },
+    "the simulator": {"harmonic": "horn, whistle", "transient": "chime, click, knock", "noisy": "hiss, rumble, surf"},
+}
 
 
 def compute_confusion_matrix(answers: pd.DataFrame) -> pd.DataFrame:
@@ -106,3 +121,20 @@ def compute_anova(groups: Iterable[ArrayLike]) -> dict[str, object]:
     between_df = len(values) - 1
     within_df = sum(map(len, values)) - len(values)
     return {"F": float(f), "p": float(p), "df": f"{between_df}, {within_df}", "note": ""}
+
+
+def build_character_table(classes: Iterable[str], changes: Mapping[str, str] | None = None) -> pd.DataFrame:
+    """Return each class's `character` and that entry's `source`. `changes` replaces or adds entries."""
+    classes = list(classes)
+    entries = {
+        label: (character, source)
+        for source, groups in _LABELS_BY_SOURCE.items()
+        for character, labels in groups.items()
+        for label in labels.split(", ")
+    }
+    for label, character in (changes or {}).items():
+        check_choice("A class in characters", label, classes)
+        check_choice(f"The character of {label}", character, CHARACTERS)
+        entries[label] = (character, "yours")
+    rows = [entries.get(label, ("unknown", "")) for label in classes]
+    return pd.DataFrame(rows, index=pd.Index(classes, name="label"), columns=["character", "source"])

@@ -14,9 +14,9 @@ from matplotlib.typing import ColorType
 from earmark.polyphony.counting import COLUMNS
 from earmark.polyphony.features import DURATION_S, compute_log_mel
 from earmark_studies import plots
-from earmark_studies.polyphony.boxes import convert_hz_to_height
+from earmark_studies.polyphony.data.boxes import convert_hz_to_height
+from earmark_studies.polyphony.data.mixing import Mixture
 from earmark_studies.polyphony.errors import compute_confusion_matrix
-from earmark_studies.polyphony.mixing import Mixture
 
 MAX_CLASS_LANES = 12
 _PALETTE = sns.color_palette("colorblind")

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from earmark.io.tables import read_csv
 from earmark.polyphony.features import POLYPHONIES
 from earmark_studies.polyphony import scoring
-from earmark_studies.polyphony.datasets import load_splits, prepare_stems
+from earmark_studies.polyphony.data.catalog import load_splits, prepare_stems
+from earmark_studies.polyphony.data.mixing import Mixture
 from earmark_studies.polyphony.methods import METHODS, PAPER_NOTEBOOK, sort_methods
-from earmark_studies.polyphony.mixing import Mixture
 from earmark_studies.runs import Runs, open_runs
-from earmark_studies.tables import read_csv
 
 SCORES = ["map", "implicit_accuracy", "explicit_accuracy", "mae"]
 COUNT_COLUMNS = [str(polyphony) for polyphony in POLYPHONIES]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from earmark_studies.polyphony import errors
-from earmark_studies.polyphony.characters import build_character_table
+from earmark_studies.polyphony.errors import build_character_table
 from earmark_studies.polyphony.listening.analysis import Listeners, group_stems_by_item
 from earmark_studies.polyphony.listening.answers import AGE_GROUPS, NO_AGE
 from earmark_studies.polyphony.listening.design import Study

@@ -15,11 +15,11 @@ from typing import Annotated
 from filelock import FileLock
 from pydantic import Field, NonNegativeInt, TypeAdapter, ValidationError
 
+from earmark.io.files import is_hidden, write_atomically
 from earmark.polyphony.assignment import VIEWS
 from earmark.polyphony.features import POLYPHONIES
 from earmark.validation import check_choice
 from earmark_studies.downloads import get_dataset_name
-from earmark_studies.files import is_hidden, write_atomically
 from earmark_studies.polyphony.listening.design import Study
 
 FORMAT_VERSION = 1

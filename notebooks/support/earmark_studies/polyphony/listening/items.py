@@ -8,15 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from earmark import datasets
+from earmark.io.audio import read_audio
 from earmark.polyphony.features import POLYPHONIES, SAMPLE_RATE, SAMPLES, normalize_peak
 from earmark.validation import check_choice
-from earmark_studies.audio import read_audio
 from earmark_studies.parameters import list_dataset_choices
-from earmark_studies.polyphony import usm
-from earmark_studies.polyphony.datasets import list_stem_datasets, load_stems
+from earmark_studies.polyphony.data import usm
+from earmark_studies.polyphony.data.catalog import list_stem_datasets, load_stems
+from earmark_studies.polyphony.data.mixing import Mixture, Stem, StemPlacement, draw_split, list_classes
 from earmark_studies.polyphony.listening.design import Study
-from earmark_studies.polyphony.mixing import Mixture, StemPlacement, draw_split
-from earmark_studies.polyphony.stems import Stem, list_classes
 
 USM_STIMULI = "usm-stimuli"
 DATASET_NAMES = (*list_stem_datasets(), USM_STIMULI)

@@ -1,0 +1,1 @@
+"""Reading annotation files, and assigning them to recordings."""

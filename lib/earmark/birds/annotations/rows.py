@@ -1,0 +1,66 @@
+"""What the parsers return: events whose times are still text, grouped by recording."""
+
+import math
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from earmark.io.audio import SUFFIXES
+
+
+class NotAnnotationError(ValueError):
+    """The file has no onsets and offsets."""
+
+
+class Row(NamedTuple):
+    """An event as written in a file. `location` identifies it in error messages."""
+
+    location: str
+    onset: str
+    offset: str
+    label: str
+
+
+class Annotations(NamedTuple):
+    """A file's rows by recording name. The only name is "" if the file names no recording."""
+
+    rows: dict[str, list[Row]]
+    recording_column: str = ""
+    label_candidates: Sequence[str] = ()  # with more than one, the labels are empty
+    unused_columns: Sequence[str] = ()  # text columns that might name recordings
+
+
+def format_names(names: Iterable[str]) -> str:
+    """Join the first 20 of `names` for an error message."""
+    quoted = [f"'{name[:200]}'" for name in names]
+    return ", ".join(quoted[:20]) + (f" and {len(quoted) - 20} more" if len(quoted) > 20 else "")
+
+
+def parse_number(text: str) -> float:
+    """Return the number in `text`, or NaN."""
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def normalize_name(name: str) -> str:
+    """Return `name` in Unicode NFC form, with forward slashes."""
+    return unicodedata.normalize("NFC", name).replace("\\", "/")
+
+
+def has_audio_suffix(name: str) -> bool:
+    """Return whether `name` ends with the suffix of an audio format."""
+    return name.lower().endswith((*SUFFIXES, ".cbin"))
+
+
+def split_name(name: str) -> list[str]:
+    """Return the case-folded components of a path, last first, without its audio suffix."""
+    path = normalize_name(name).casefold()
+    stem = path.rpartition(".")[0] if has_audio_suffix(path) else path
+    return [part for part in reversed(stem.split("/")) if part not in ("", ".", "..")] or [""]
+
+
+def is_same_path(name: str, other: str) -> bool:
+    """Return whether one path is the end of the other, apart from case and audio suffix."""
+    return all(part == other_part for part, other_part in zip(split_name(name), split_name(other), strict=False))

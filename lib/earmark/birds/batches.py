@@ -1,0 +1,219 @@
+"""Waveforms with labels at a resolution of 0.67 ms, and batches of random crops of them, cut on the device."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from earmark.birds.features import HOP, LEVEL_BAND_HZ, SAMPLE_RATE, WINDOW_SIZE, Levels, compute_levels
+from earmark.birds.models import SUBFRAMES
+from earmark.io.disk_array import DiskArray, write_disk_array
+
+LABEL_SIZE = 16  # samples
+CROP_SIZE = 192 * HOP  # 2 s
+MAX_SPEED = 2
+MAX_SHARD_S = 2400  # of audio in memory
+SHARD_BATCHES = 50  # drawn from one shard before the next is loaded
+
+type Batch = tuple[Levels, Tensor]  # the spectra of each crop's channels, and (batch_size, subframe_count) labels
+
+BIN_COUNT = CROP_SIZE // 2 + 1
+UNIT_BIN_POWER = CROP_SIZE / (0.375 * WINDOW_SIZE)  # of white noise whose level is 1; 0.375 is a Hann window's power
+
+
+@dataclass(frozen=True)
+class Clip:
+    """Audio on disk, scaled to a loud level of 1. `weight` is the relative probability of drawing one of its frames."""
+
+    audio: DiskArray  # (sample_count, channel_count)
+    labels: DiskArray  # (sample_count / LABEL_SIZE,): the probability of being vocal, or NaN if unlabelled
+    noise_floor: Tensor  # (channel_count, band_count)
+    weight: float = 1
+
+
+class Crops(NamedTuple):
+    """A batch of crops, with the noise floors of their clips."""
+
+    audio: Tensor  # (batch_size, channel_count, CROP_SIZE)
+    labels: Tensor  # (batch_size, CROP_SIZE / LABEL_SIZE)
+    noise_floor: Tensor  # (batch_size, channel_count, band_count)
+
+
+def rasterize_labels(events: pd.DataFrame, sample_count: int) -> np.ndarray:
+    """Return 1 for each label step whose centre lies in an event, and 0 for the others."""
+    labels = np.zeros(sample_count // LABEL_SIZE, np.float32)
+    times_s = events[["onset_s", "offset_s"]].to_numpy(float).clip(0)
+    for start, stop in (times_s * SAMPLE_RATE / LABEL_SIZE).round().astype(int):
+        labels[start:stop] = 1
+    return labels
+
+
+def create_clip(audio: np.ndarray, labels: np.ndarray) -> Clip:
+    """Store ``(channel_count, sample_count)`` audio of a frame or more, repeated if it is too short for a crop."""
+    frame_count = min(audio.shape[1], len(labels) * LABEL_SIZE) // HOP
+    audio = audio[:, : frame_count * HOP]
+    audio = audio - np.median(audio[:, ::HOP], axis=1, keepdims=True)
+    levels = compute_levels(audio)
+    loud_level = levels.loud_level.max()
+    repeat_count = math.ceil(MAX_SPEED * CROP_SIZE / audio.shape[1])
+    return Clip(
+        audio=write_disk_array([audio.T / loud_level.sqrt().item()] * repeat_count),
+        labels=write_disk_array([labels[: frame_count * HOP // LABEL_SIZE]] * repeat_count),
+        noise_floor=levels.noise_floor[:, 0] / loud_level,
+    )
+
+
+def assign_share(clips: Sequence[Clip], share: float) -> list[Clip]:
+    """Weight the clips so that together they provide `share` of the crops, whatever their duration."""
+    sample_count = sum(len(clip.audio) for clip in clips)
+    return [replace(clip, weight=share / sample_count) for clip in clips]
+
+
+class CropSampler:
+    """Draws crops at random speeds. Half of a clip's crops lie near a vocal frame, however rare those are.
+
+    Memory is bounded: clips are divided into shards of about `MAX_SHARD_S`, which are loaded in turn.
+    """
+
+    def __init__(self, clips: Sequence[Clip], device: torch.device) -> None:
+        duration_s = sum(len(clip.audio) for clip in clips) / SAMPLE_RATE
+        shard_count = min(math.ceil(duration_s / MAX_SHARD_S), len(clips))
+        self.shards = [clips[index::shard_count] for index in range(shard_count)]
+        self.device = device
+        self.batch_count = 0
+        self._load_shard(0)
+
+    def draw_crops(self, batch_size: int, max_speed: float) -> Crops:
+        """Draw crops whose speed, and so pitch, is changed by a factor between `1 / max_speed` and `max_speed`."""
+        if (shard_index := self.batch_count // SHARD_BATCHES % len(self.shards)) != self.shard_index:
+            self._load_shard(shard_index)
+        self.batch_count += 1
+        speed_draw, frame_draw, shift_draw = torch.rand(3, batch_size, device=self.device, dtype=torch.float64)
+        # A fifth keep their speed, and so are free of the faint aliases that interpolation adds.
+        speeds = max_speed ** nn.functional.softshrink(2.5 * speed_draw - 1.25, 0.25)
+        frames = torch.searchsorted(self.cumulative_weights, frame_draw * self.cumulative_weights[-1])
+        clip_indices = self.clip_indices[frames]
+        lengths = (speeds * CROP_SIZE).long()
+        starts = (frames * HOP - shift_draw * lengths).long()
+        starts = starts.minimum(self.bounds[clip_indices + 1] - lengths).maximum(self.bounds[clip_indices])
+
+        segments = self.audio[starts[:, None] + torch.arange(math.ceil(max_speed * CROP_SIZE), device=self.device)].mT
+        positions = speeds.float()[:, None] * torch.arange(CROP_SIZE, device=self.device)
+        label_indices = (starts[:, None] + positions[:, LABEL_SIZE // 2 :: LABEL_SIZE].long()) // LABEL_SIZE
+        return Crops(_interpolate(segments, positions), self.labels[label_indices], self.noise_floors[clip_indices])
+
+    def _load_shard(self, shard_index: int) -> None:
+        clips = self.shards[shard_index]
+        lengths = torch.tensor([len(clip.audio) for clip in clips])
+        padding = np.zeros((MAX_SPEED * CROP_SIZE, len(clips[0].noise_floor)), np.float32)
+        labels = [torch.from_numpy(clip.labels[:]) for clip in clips]
+        weights = [clip.weight * _weight_frames(clip_labels) for clip, clip_labels in zip(clips, labels, strict=True)]
+        self.shard_index = shard_index
+        self.audio = torch.from_numpy(np.concatenate([*(clip.audio[:] for clip in clips), padding])).to(self.device)
+        self.labels = torch.cat(labels).to(self.device)
+        self.noise_floors = torch.stack([clip.noise_floor for clip in clips]).to(self.device)
+        self.bounds = nn.functional.pad(lengths.cumsum(0), [1, 0]).to(self.device)
+        self.clip_indices = torch.repeat_interleave(lengths // HOP).to(self.device)
+        self.cumulative_weights = torch.cat(weights).cumsum(0).to(self.device)
+
+
+def _weight_frames(labels: Tensor) -> Tensor:
+    is_vocal = (labels[:: HOP // LABEL_SIZE] > 0.5).double()
+    weights = 1 + is_vocal / is_vocal.mean().clamp_min(0.01)
+    return weights / weights.mean()
+
+
+def _interpolate(segments: Tensor, positions: Tensor) -> Tensor:
+    """Sample ``(batch_size, channel_count, size)`` audio at fractional positions, by cubic interpolation."""
+    x = positions * (2 / (segments.shape[2] - 1)) - 1
+    grid = torch.stack([x, torch.zeros_like(x)], dim=2)[:, None]
+    return nn.functional.grid_sample(segments[:, :, None], grid, "bicubic", "border", align_corners=True)[:, :, 0]
+
+
+class Mixer:
+    """Random signals and filters of shape ``(batch_size, 1, BIN_COUNT)``, or ``(batch_size, 1, 1)`` if constant."""
+
+    def __init__(self, clips: Sequence[Clip], batch_size: int, device: torch.device) -> None:
+        self.sampler = CropSampler(clips, device)
+        self.batch_size = batch_size
+        self.device = device
+        self.bin_hz = torch.linspace(0, SAMPLE_RATE / 2, BIN_COUNT, device=device)
+
+    def skip_batch(self) -> None:
+        """Advance by one batch without drawing it, for resuming."""
+        self.sampler.batch_count += 1
+
+    def draw_uniform(self, low: float = 0, high: float = 1) -> Tensor:
+        """Draw a number for each crop."""
+        return torch.empty(self.batch_size, 1, 1, device=self.device).uniform_(low, high)
+
+    def draw_mask(self, probability: float) -> Tensor:
+        """Draw a Boolean for each crop."""
+        return self.draw_uniform() < probability
+
+    def draw_gain(self, low_db: float, high_db: float) -> Tensor:
+        """Draw an amplitude factor for each crop, uniformly in dB."""
+        return 10 ** self.draw_uniform(low_db / 20, high_db / 20)
+
+    def draw_equalizer(self, deviation_db: float, knot_count: int = 8) -> Tensor:
+        """Draw a frequency response that is linear in dB between equally spaced knots."""
+        knots = deviation_db / 20 * torch.randn(self.batch_size, knot_count, device=self.device)
+        positions = self.bin_hz * (2 * (knot_count - 1) / SAMPLE_RATE)
+        hat_functions = (1 - (positions - torch.arange(knot_count, device=self.device)[:, None]).abs()).relu()
+        return 10 ** (knots @ hat_functions)[:, None]
+
+    def draw_white_noise(self, channel_count: int = 1) -> Tensor:
+        """Draw the spectrum of white noise whose level is 1."""
+        shape = (self.batch_size, channel_count, BIN_COUNT)
+        return UNIT_BIN_POWER**0.5 * torch.randn(shape, dtype=torch.complex64, device=self.device)
+
+
+class BirdMixer(Mixer):
+    """Adapts to one recording setup: crops are warped, equalized and attenuated, and fresh noise restores the floor."""
+
+    def __init__(
+        self,
+        clips: Sequence[Clip],
+        batch_size: int,
+        device: torch.device,
+        *,
+        max_speed: float = 1.1,
+        max_attenuation_db: float = 6,
+        equalizer_db: float = 3,
+    ) -> None:
+        super().__init__(clips, batch_size, device)
+        self.max_speed = max_speed
+        self.max_attenuation_db = max_attenuation_db
+        self.equalizer_db = equalizer_db
+        band_indices = np.interp(self.bin_hz.cpu(), LEVEL_BAND_HZ, np.arange(len(LEVEL_BAND_HZ))).round()
+        self.band_indices = torch.from_numpy(band_indices).long().to(device)
+
+    def draw_batch(self) -> Batch:
+        """Draw the spectra and the labels of the next batch."""
+        crops = self.sampler.draw_crops(self.batch_size, self.max_speed)
+        attenuation = 10 ** (-self.max_attenuation_db / 20 * self.draw_uniform().square())
+        gain = (attenuation * self.draw_equalizer(self.equalizer_db)).clamp_max(1)
+        noise_power = (1 - gain.square()) * crops.noise_floor[..., self.band_indices]
+        noise = noise_power.sqrt() * self.draw_white_noise(crops.audio.shape[1])
+        audio = torch.fft.irfft(gain * torch.fft.rfft(crops.audio) + noise)
+        levels = compute_levels(audio)
+        loud_level = self.draw_gain(-8, 8).repeat_interleave(audio.shape[1], dim=0)
+        return levels._replace(loud_level=loud_level), pool_labels(crops.labels)
+
+
+def compute_detection_loss(model: nn.Module, batch: Batch, vocal_weight: float = 1) -> Tensor:
+    """Compute the cross-entropy of the labelled subframes, with the highest logit of a crop's channels."""
+    levels, labels = batch
+    logits = model(levels).unflatten(0, (len(labels), -1)).amax(dim=1)
+    criterion = nn.BCEWithLogitsLoss(labels.isfinite().float(), pos_weight=labels.new_full((), vocal_weight))
+    return criterion(logits, labels.nan_to_num())
+
+
+def pool_labels(labels: Tensor) -> Tensor:
+    """Average a batch's labels over each subframe."""
+    return labels.unflatten(1, (-1, HOP // SUBFRAMES // LABEL_SIZE)).mean(dim=2)

@@ -1,0 +1,149 @@
+"""Tolerant reading of delimited text tables.
+
+A table may use any of `SEPARATORS`, and may have title lines above its header and blank rows. A key is a header after
+`normalize_header`. A location, such as "row 3", identifies a row by its line number, from 1.
+"""
+
+import codecs
+import csv
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+SEPARATORS = "\t;,|"
+MAX_HEADER_LINE = 100
+
+_FORMULA_PREFIX = r"'*+[=+\-@\t\r]"
+_TEXT_DTYPES = dict.fromkeys(["file", "label", "recording", "stem"], str)
+_CELL_FORMATS = {
+    str: (r".+", "text"),
+    int: (r"\d+(\.0)?", "an integer"),  # not 1.200, which may mean 1200
+    float: (r"-?\d+(\.\d*)?([eE][-+]?\d+)?", "a number"),
+}
+
+
+class Column:
+    """A header, and the non-empty cells below it by location. Empty cells cost neither time nor memory."""
+
+    def __init__(self, name: str, separator: str | None = None) -> None:
+        self.name = name.strip()
+        self.key = normalize_header(name)
+        self.separator = separator  # None unless the column is from delimited text
+        self.cells: dict[str, str] = {}
+
+    def get_numeric_cell(self, location: str) -> str:
+        """Return a cell with its decimal comma replaced by a point, unless the comma is the table's separator."""
+        cell = self.cells.get(location, "")
+        return cell if self.separator in (",", None) else cell.replace(",", ".")
+
+    def matches_pattern(self, pattern: re.Pattern[str]) -> bool:
+        """Return whether every cell matches `pattern`."""
+        return all(map(pattern.fullmatch, self.cells.values()))
+
+
+def read_text(path: Path) -> str:
+    """Read UTF-8 text, or UTF-16 text with a byte-order mark, as Praat and Excel save it."""
+    with path.open("rb") as file:
+        is_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    return path.read_text(encoding="utf-16" if is_utf16 else "utf-8-sig")
+
+
+def normalize_header(name: str) -> str:
+    """Return the lower-case ASCII letters of `name`: "Begin Time (s)" becomes "begintimes"."""
+    return re.sub("[^a-z]", "", name.lower())
+
+
+def find_table(lines: list[str], is_header: Callable[[list[str]], object]) -> list[Column]:
+    """Return the columns below the first line whose keys satisfy `is_header`, or no columns."""
+    for line_number, line in enumerate(lines[:MAX_HEADER_LINE], 1):
+        for separator in SEPARATORS:
+            header = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            if is_header([normalize_header(name) for name in header]):
+                return parse_columns(lines, separator, header, line_number)
+    return []
+
+
+def parse_columns(lines: list[str], separator: str, header: list[str], skipped_count: int = 0) -> list[Column]:
+    """Parse the lines after the first `skipped_count` into the columns of `header`."""
+    # Audacity and Raven never quote, so a quotation mark in their files is part of a label.
+    quote = '"' if separator != "\t" or any(line.startswith('"') for line in lines) else None
+    body = (f"{line}\n" for line in lines[skipped_count:])
+    reader = csv.reader(body, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True)
+    columns = [Column(name, separator) for name in header]
+    for cells in reader:
+        location = f"row {skipped_count + reader.line_num}"
+        if "".join(cells[len(header) :]).strip():
+            raise ValueError(f"{location} has more than {len(header)} cells. Is a separator inside a label or number?")
+        for column, cell in zip(columns, cells, strict=False):
+            if cell.strip() and cells[0] != "\\":  # Audacity's frequency rows begin with a backslash
+                column.cells[location] = cell.strip()
+    return columns
+
+
+def find_column(columns: list[Column], key: str) -> Column:
+    """Return the column with `key`, or an empty column. Raise `ValueError` if there are two."""
+    matches = [column for column in columns if column.key == key]
+    if len(matches) > 1:
+        raise ValueError(f"the header names {key} twice")
+    return matches[0] if matches else Column("")
+
+
+@contextmanager
+def prefix_errors(path: Path) -> Iterator[None]:
+    """Re-raise parsing errors as a `ValueError` whose message starts with `path`."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text. Save it again as UTF-8") from error
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def read_columns(path: Path, **dtypes: type[str] | type[int] | type[float]) -> pd.DataFrame:
+    """Read the columns named in `dtypes`, which every row must fill. The index holds each row's location."""
+    with prefix_errors(path):
+        required_keys = set(map(normalize_header, dtypes))
+        table = find_table(read_text(path).split("\n"), required_keys.issubset)
+        if not table:
+            raise ValueError(f"no header names {', '.join(dtypes)}")
+        columns = {name: find_column(table, normalize_header(name)) for name in dtypes}
+        locations = {location for column in table for location in column.cells}
+        rows = {
+            location: [_parse_cell(column, location, name, dtypes[name]) for name, column in columns.items()]
+            for location in sorted(locations, key=lambda location: int(location.removeprefix("row ")))
+        }
+    return pd.DataFrame(rows.values(), index=list(rows), columns=list(dtypes)).astype(dtypes)
+
+
+def _parse_cell(column: Column, location: str, name: str, dtype: type) -> str | float:
+    pattern, expected = _CELL_FORMATS[dtype]
+    cell = column.cells.get(location, "")
+    text = cell if dtype is str else column.get_numeric_cell(location)
+    if not re.fullmatch(pattern, text):
+        raise ValueError(f"{location} has {cell!r} for {name}, which must be {expected}")
+    return text if dtype is str else float(text)
+
+
+def format_csv(table: pd.DataFrame, float_format: str = "%.6g") -> str:
+    """Format `table` as CSV. Text that a spreadsheet would evaluate as a formula gets a leading apostrophe."""
+    escaped = _replace_text(table, f"^(?={_FORMULA_PREFIX})", "'")
+    return escaped.to_csv(index=False, float_format=float_format, lineterminator="\n")
+
+
+def read_csv(path: Path) -> pd.DataFrame:
+    """Read a table written by `format_csv`. Names such as 007 and NA stay text."""
+    escaped = pd.read_csv(path, dtype=_TEXT_DTYPES, keep_default_na=False, na_values=[""])
+    return _replace_text(escaped, f"^'(?={_FORMULA_PREFIX})", "")
+
+
+def _replace_text(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame:
+    def replace_value(value: object) -> object:
+        return re.sub(pattern, replacement, value) if isinstance(value, str) else value
+
+    table = table.rename(columns=replace_value)
+    for name, column in table.select_dtypes(exclude=["number", "bool"]).items():
+        table[name] = column.map({value: replace_value(value) for value in column.unique()})
+    return table

@@ -1,0 +1,1 @@
+"""The bird datasets: real recordings, simulators and their folds."""

@@ -1,0 +1,1 @@
+"""Training and scoring the methods of Kumar et al."""

@@ -1,0 +1,158 @@
+"""Blocks of audio with their features and labels, and folds of blocks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from earmark.birds.events import rasterize_events
+from earmark.birds.features import CLIP_FRAMES, FRAME_S, compute_spectrogram
+from earmark.birds.recordings import Recording
+from earmark.io.disk_array import DiskArray, write_disk_array
+
+SPLITS = ("time", "random", "copied")
+COPY_COUNT = 25
+MIN_TRAINING_S = 2
+MAX_DEVICE_BYTES = 2 * 2**30  # of features that one training keeps in GPU memory
+
+# From the microphone's and the accelerometers' samples to their two views, each with frames on its last axis.
+type Features = Callable[[np.ndarray, np.ndarray], tuple[Tensor, Tensor]]
+
+
+def compute_paper_features(
+    mic: np.ndarray, accelerometers: np.ndarray, max_hz: float | None = None
+) -> tuple[Tensor, Tensor]:
+    """Return `(257, frames)` spectrograms of the microphone and of the accelerometers' mean (empty without any)."""
+    mic_spectrogram = compute_spectrogram(mic, max_hz)
+    if not len(accelerometers):
+        return mic_spectrogram, mic_spectrogram[:0]
+    return mic_spectrogram, compute_spectrogram(accelerometers.mean(axis=0), max_hz)
+
+
+@dataclass(frozen=True)
+class Block:
+    """A span of one recording: which frames are vocal, and both views, which are read from disk on demand."""
+
+    recording: str
+    start_s: float
+    vocal: Tensor
+    views: tuple[DiskArray, ...]  # frames first
+
+    @classmethod
+    def from_recording(cls, recording: Recording, features: Features = compute_paper_features) -> Self:
+        """Compute the block of a whole recording, without the feature cache."""
+        views = features(recording.mic, recording.accelerometers)
+        vocal = torch.from_numpy(rasterize_events(recording.events, views[0].shape[-1]))
+        return cls(recording.name, 0, vocal, tuple(write_disk_array([view.movedim(-1, 0).numpy()]) for view in views))
+
+    @property
+    def mic(self) -> Tensor:
+        return torch.from_numpy(self.views[0][:]).movedim(0, -1)
+
+    @property
+    def acc(self) -> Tensor:
+        return torch.from_numpy(self.views[1][:]).movedim(0, -1)
+
+    def slice_frames(self, start: int, frame_count: int) -> Self:
+        """Return at most `frame_count` frames, from index `start`."""
+        frames = slice(start, start + frame_count)
+        start_s = self.start_s + start * 4 / CLIP_FRAMES
+        views = tuple(view.slice_rows(frames) for view in self.views)
+        return replace(self, start_s=start_s, vocal=self.vocal[frames], views=views)
+
+    def split_clips(self) -> list[Self]:
+        """Return the block as 4 s clips; the last may be shorter."""
+        return [self.slice_frames(start, CLIP_FRAMES) for start in range(0, len(self.vocal), CLIP_FRAMES)]
+
+
+type View = Callable[[Block], Tensor]  # a detector's input for a block, with frames on the last axis
+
+
+@dataclass(frozen=True)
+class Fold:
+    """One split of the audio. The labels of `unlabelled` blocks are complete only in the simulator."""
+
+    train: list[Block]
+    validation: list[Block]
+    test: list[Block]
+    unlabelled: list[Block]
+
+    def get_durations(self) -> dict[str, int]:
+        """Return the duration of each part, in seconds."""
+        return {part: round(count_frames(blocks) * FRAME_S) for part, blocks in vars(self).items()}
+
+    def list_resources(self) -> list[str]:
+        """Return the keys of `methods.REQUIREMENTS` that this fold satisfies."""
+        resources = {"accelerometer": len(self.train[0].acc), "unlabelled": list_full_clips(self.unlabelled)}
+        return [name for name, resource in resources.items() if resource]
+
+
+class PairedClips:
+    """Both views of equally long clips. They stay in GPU memory if they fit, and are otherwise read from disk."""
+
+    def __init__(self, clips: Sequence[Block], device: torch.device) -> None:
+        self.clips = clips
+        self.device = device
+        self.device_views: tuple[Tensor, Tensor] | None = None
+        if device.type != "cpu" and len(clips) * 2 * clips[0].mic.nbytes <= MAX_DEVICE_BYTES:
+            self.device_views = self.load_views(torch.arange(len(clips)))
+
+    def load_views(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        """Return copies of the indexed clips' views, each `(clip_count, bands, frames)` on the device."""
+        if self.device_views:
+            device_indices = indices.to(self.device, non_blocking=True)
+            return self.device_views[0][device_indices], self.device_views[1][device_indices]
+        clips = [self.clips[index] for index in indices.tolist()]
+        mic = torch.stack([clip.mic for clip in clips])
+        acc = torch.stack([clip.acc for clip in clips])
+        return mic.to(self.device), acc.to(self.device)
+
+
+def count_frames(blocks: Sequence[Block]) -> int:
+    """Return the total number of frames."""
+    return sum(len(block.vocal) for block in blocks)
+
+
+def truncate_training_blocks(fold: Fold, percent: int) -> Fold:
+    """Keep only the first `percent` of each training block."""
+    return replace(fold, train=[block.slice_frames(0, len(block.vocal) * percent // 100) for block in fold.train])
+
+
+def split_randomly(folds: list[Fold], *, copy: bool, seed: int) -> list[Fold]:
+    """Shuffle the labelled clips into two halves, one for each fold to test. This exists only to measure leakage.
+
+    With `copy`, the most vocal tenth of the clips is first copied 25 times, so that both halves hold copies.
+    """
+    clips = [clip for block in folds[0].train + folds[0].test for clip in block.split_clips()]
+    if copy:
+        most_vocal = sorted(clips, key=lambda clip: -int(clip.vocal.sum()))[: len(clips) // 10]
+        clips += most_vocal * (COPY_COUNT - 1)
+    order = np.random.default_rng(seed).permutation(len(clips))
+    halves = [[clips[index] for index in indices] for indices in np.array_split(order, 2)]
+    return [replace(fold, train=halves[index], test=halves[1 - index]) for index, fold in enumerate(folds)]
+
+
+def list_full_clips(blocks: list[Block]) -> list[Block]:
+    """Return the blocks' clips that last a full 4 s."""
+    return [clip for block in blocks for clip in block.split_clips() if len(clip.vocal) == CLIP_FRAMES]
+
+
+def concatenate_blocks(blocks: list[Block], attribute: str) -> Tensor:
+    """Concatenate the blocks' "mic", "acc" or "vocal" along the frame axis."""
+    return torch.cat([getattr(block, attribute) for block in blocks], dim=-1)
+
+
+def check_labels(fold: Fold) -> None:
+    """Raise ValueError for labels on which no detector can be trained, selected or scored."""
+    for part, blocks in {"training": fold.train, "validation": fold.validation, "test": fold.test}.items():
+        if not any(block.vocal.any() for block in blocks):
+            names = list(dict.fromkeys(block.recording for block in blocks))
+            raise ValueError(
+                f"The {count_frames(blocks) * FRAME_S:.0f} s of {part} audio have no vocal frame in their labels: "
+                f"{', '.join(names[:5])}{', ...' if len(names) > 5 else ''}"
+            )
+    if (frame_count := count_frames(fold.train)) < MIN_TRAINING_S / FRAME_S:
+        raise ValueError(f"{frame_count} frames are too few to train on: it takes {MIN_TRAINING_S} s of labelled audio")

@@ -1,0 +1,84 @@
+"""The linear probe: how well a logistic regression on frozen features detects calls. It needs no threshold."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+from torch import Tensor, cat
+
+from earmark.birds.features import HOP
+from earmark_studies.birds.data.cage_simulator import simulate_cage
+from earmark_studies.birds.dcca.blocks import Block, Fold, View, concatenate_blocks
+
+MAX_PROBE_BLOCKS = 10  # 20 minutes at most
+
+RIDGE = 1e-4
+
+
+def fit_probe(features: Tensor, vocal: Tensor) -> Pipeline:
+    """Fit the probe to `(dimensions, frames)` features and a label for each frame."""
+    probe = make_pipeline(StandardScaler(), LogisticRegression(solver="newton-cholesky"))
+    return probe.fit(features.T.double().numpy(), vocal.numpy())
+
+
+def score_probe(probe: Pipeline, features: Tensor, vocal: Tensor) -> float:
+    """Return the probe's average precision over the frames."""
+    return float(average_precision_score(vocal.numpy(), probe.decision_function(features.T.numpy())))
+
+
+def compute_probe_validation_score(view: View, fold: Fold) -> float:
+    """Fit the probe to a view of the training blocks, and score it on the validation blocks."""
+    probe = fit_probe(*_load_frames(view, fold.train))
+    return score_probe(probe, *_load_frames(view, fold.validation))
+
+
+def _load_frames(view: View, blocks: list[Block]) -> tuple[Tensor, Tensor]:
+    most_vocal = sorted(blocks, key=lambda block: -int(block.vocal.sum()))[:MAX_PROBE_BLOCKS]
+    return cat([view(block) for block in most_vocal], dim=-1), concatenate_blocks(most_vocal, "vocal")
+
+
+def classify_frames(blocks: Sequence[Block], vocal_share: float, wing_flaps: bool) -> dict[str, Tensor]:
+    """Return masks of the frames with only a call, only a wing flap, and neither, in one-minute simulated blocks."""
+    is_call = concatenate_blocks(list(blocks), "vocal")
+    is_flap = torch.zeros_like(is_call)
+    if wing_flaps:
+        is_flap = torch.cat([_find_flap_frames(block.recording, vocal_share) for block in blocks])
+    return {"call": is_call & ~is_flap, "wing_flap": is_flap & ~is_call, "background": ~is_call & ~is_flap}
+
+
+def _find_flap_frames(name: str, vocal_share: float) -> Tensor:
+    with_flaps = simulate_cage(name, 60, vocal_share=vocal_share).mic
+    without_flaps = simulate_cage(name, 60, vocal_share=vocal_share, wing_flaps=False).mic
+    return torch.from_numpy((with_flaps != without_flaps).reshape(-1, HOP).any(axis=1))
+
+
+def describe_components(h1: Tensor, h2: Tensor, frame_masks: Mapping[str, Tensor]) -> pd.DataFrame:
+    """Fit linear CCA to two `(frames, dimensions)` embeddings, and describe each component of the first.
+
+    A row gives its `correlation`, and for each mask its root mean square in those frames; over all frames that is 1.
+    """
+    whitened1 = _whiten(h1)
+    whitened2 = _whiten(h2)
+    cross_covariance = whitened1.T @ whitened2 / (len(h1) - 1)
+    directions, correlations, _ = torch.linalg.svd(cross_covariance, full_matrices=False)
+    power = (whitened1 @ directions).square()
+    responses = {name: power[mask].mean(dim=0).sqrt().numpy() for name, mask in frame_masks.items()}
+    return pd.DataFrame(
+        {"component": np.arange(len(correlations)) + 1, "correlation": correlations.numpy(), **responses}
+    )
+
+
+def _whiten(h: Tensor) -> Tensor:
+    centred = h.double() - h.double().mean(dim=0)
+    factor = torch.linalg.cholesky(centred.T.cov() + RIDGE * torch.eye(h.shape[1]))
+    return torch.linalg.solve_triangular(factor, centred.T, upper=False).T
+
+
+def flatten_frames(embeddings: Tensor) -> Tensor:
+    """Reshape ``(batch_size, dimension_count, frame_count)`` for `cca_loss`: each frame is a sample."""
+    return embeddings.transpose(1, 2).flatten(0, 1)

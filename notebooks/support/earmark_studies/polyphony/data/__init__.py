@@ -1,0 +1,1 @@
+"""Stems and mixtures: real, simulated and augmented."""

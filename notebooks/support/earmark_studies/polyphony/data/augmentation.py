@@ -1,0 +1,100 @@
+"""New training mixtures at every step, from stems with random speed and equalization."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy import fft
+from torch import Tensor
+
+from earmark.polyphony.features import POLYPHONIES, SAMPLES, YAMNET_FLOOR
+from earmark_studies.polyphony.data.mixing import (
+    Mixture,
+    Stem,
+    draw_mixture,
+    encode_multi_hot,
+    group_by_class,
+    list_classes,
+)
+
+TIME_STEPS = 16  # of the counter's last feature map
+MAX_AUGMENTED_STEMS = 500  # they are held in memory
+AUDIBLE_DB = -20  # a stem's power relative to the mixture's, in one time step
+EQUALIZER_POINTS = 8
+
+
+@dataclass(frozen=True)
+class Batch:
+    audio: Tensor  # (item_count, sample_count)
+    polyphony: Tensor  # (item_count,), from 1 to 6
+    tags: Tensor  # (item_count, class_count)
+    tags_in_time: Tensor  # (item_count, class_count, 16): whether a class is audible
+
+
+def augment_stem(stem: Stem, rng: np.random.Generator, *, log_speed: float = 0.35, gain_db: float = 5) -> Stem:
+    """Resample a stem by up to exp(±`log_speed`), and apply a smooth filter whose gains have deviation `gain_db`."""
+    speed = np.exp(rng.uniform(-log_speed, log_speed))
+    gains = 10 ** (rng.normal(0, gain_db, EQUALIZER_POINTS) / 20)
+
+    def render_samples() -> np.ndarray:
+        # A crop contains the peak, so it cannot reach beyond this range.
+        audio = stem.samples[max(stem.peak_index - 2 * SAMPLES, 0) : stem.peak_index + 2 * SAMPLES]
+        fft_size = fft.next_fast_len(len(audio), real=True)
+        spectrum = fft.rfft(audio, fft_size)
+        warped_frequencies = np.linspace(0, 1, len(spectrum)) ** 0.4
+        spectrum *= np.interp(warped_frequencies, np.linspace(0, 1, EQUALIZER_POINTS), gains)
+        resampled_size = fft.next_fast_len(round(fft_size / speed), real=True)
+        return fft.irfft(spectrum, resampled_size)[: len(audio) * resampled_size // fft_size]
+
+    return replace(stem, origin=render_samples)
+
+
+def mask_high_bands(yamnet_input: Tensor) -> Tensor:
+    """Set up to 16 of the highest bands of a tenth of the items to the floor, as sample rates from 8 kHz do."""
+    shape = (len(yamnet_input), 1, 1, 1)
+    band_counts = torch.randint(17, shape) * (torch.rand(shape) < 0.1)
+    mask = torch.arange(yamnet_input.shape[3]) < band_counts
+    return yamnet_input.masked_fill(mask.to(yamnet_input.device), math.log(YAMNET_FLOOR))
+
+
+class Remixer:
+    """Mixes by the USM recipe from a pool of stems, of which `augmented_per_batch` are replaced before each batch."""
+
+    def __init__(self, stems: list[Stem], *, augmented_per_batch: int = 2, seed: int = 0) -> None:
+        self.classes = list_classes(stems)
+        self.augmented_per_batch = augmented_per_batch
+        self.rng = np.random.default_rng(seed)
+        self.originals = group_by_class(stems)
+        self.pool = group_by_class(stems)
+        self.augmented_indices: dict[tuple[int, int], None] = {}  # an ordered set, oldest first
+
+    def draw_recipes(self, per_polyphony: int) -> list[Mixture]:
+        """Draw the next batch without rendering it, so that a resumed run can skip batches quickly."""
+        for class_index in self.rng.integers(len(self.pool), size=self.augmented_per_batch).tolist():
+            stem_index = int(self.rng.integers(len(self.pool[class_index])))
+            self.pool[class_index][stem_index] = augment_stem(self.originals[class_index][stem_index], self.rng)
+            self.augmented_indices[class_index, stem_index] = None
+        for class_index, stem_index in list(self.augmented_indices)[:-MAX_AUGMENTED_STEMS]:
+            self.pool[class_index][stem_index] = self.originals[class_index][stem_index]
+            del self.augmented_indices[class_index, stem_index]
+        return [draw_mixture(self.pool, polyphony, self.rng) for polyphony in [*POLYPHONIES] * per_polyphony]
+
+    def __call__(self, per_polyphony: int) -> Batch:
+        """Draw and render the next batch."""
+        mixtures = self.draw_recipes(per_polyphony)
+        audio = np.zeros((len(mixtures), SAMPLES), np.float32)
+        energy = np.zeros((len(mixtures), len(self.classes), TIME_STEPS), np.float32)
+        for item, mixture in enumerate(mixtures):
+            for part in mixture.parts:
+                track = part.render()
+                audio[item] += track
+                segments = track[: SAMPLES - SAMPLES % TIME_STEPS].reshape(TIME_STEPS, -1)
+                energy[item, self.classes.index(part.stem.label)] = np.vecdot(segments, segments)
+        is_audible = energy > 10 ** (AUDIBLE_DB / 10) * (energy.sum(axis=1, keepdims=True) + 1e-3)
+        return Batch(
+            audio=torch.from_numpy(audio),
+            polyphony=torch.tensor([mixture.polyphony for mixture in mixtures]),
+            tags=torch.from_numpy(encode_multi_hot(mixtures, self.classes)).float(),
+            tags_in_time=torch.from_numpy(is_audible).float(),
+        )

@@ -1,0 +1,1 @@
+"""The networks of Abeßer et al., and their inputs."""
