@@ -52,14 +52,13 @@ from earmark.training import count_parameters, select_device, train_model
 from earmark_studies import plots
 from earmark_studies.polyphony import scoring
 from earmark_studies.polyphony.data import mixing
-from earmark_studies.polyphony.data.boxes import estimate_mixture_boxes
 from earmark_studies.polyphony.data.catalog import load_splits
 from earmark_studies.polyphony.data.mixing import SPLITS, list_classes
 from earmark_studies.polyphony.experiments import get_sizes, plan_paper_runs, split_methods
 from earmark_studies.polyphony.networks import pann, yamnet
 from earmark_studies.polyphony.networks.classifiers import build_efficientnet, build_vgg
 from earmark_studies.polyphony.networks.inputs import Spectrograms
-from earmark_studies.polyphony.networks.yolo import Yolo
+from earmark_studies.polyphony.networks.yolo import Yolo, estimate_mixture_boxes
 from earmark_studies.polyphony.results import COUNT_COLUMNS, Predictions
 from earmark_studies.runs import format_caption
 from earmark_studies.spec_augment import apply_grid_distortion, apply_spec_augment

@@ -38,9 +38,9 @@ from earmark_studies import plots
 from earmark_studies.parameters import SEEDS, check_parameters
 from earmark_studies.polyphony import figures
 from earmark_studies.polyphony.data import mixing
-from earmark_studies.polyphony.data.boxes import LabelledBoxes, estimate_boxes, estimate_mixture_boxes
 from earmark_studies.polyphony.data.catalog import load_stems
-from earmark_studies.polyphony.errors import build_character_table
+from earmark_studies.polyphony.errors import build_category_table
+from earmark_studies.polyphony.networks.yolo import LabelledBoxes, estimate_boxes, estimate_mixture_boxes
 from earmark_studies.polyphony.results import load_results
 from earmark_studies.runs import get_recorded_directory
 
@@ -148,13 +148,13 @@ comparisons.set_index(["method", "seed", "scores"]).round(3) if len(comparisons)
 # ## Which classes suit boxes?
 #
 # The paper found transient sounds easiest to tag with boxes, and noisy ones hardest.
-# The characters of the classes are mostly model-labelled; [04_errors](04_errors.ipynb) lists them.
+# The categories of the classes are mostly model-labelled; [04_errors](04_errors.ipynb) lists them.
 
 # %%
-character = build_character_table(classes).character
+category = build_category_table(classes).category
 precision = pd.DataFrame(index=classes)
 for run in runs:
     precision[run.method] = average_precision_score(run.active, run.tags, average=None)
 measures = {f"Average precision of {name}": precision[name] for name in precision}
-figures.draw_class_bars(measures, character, title=f"Fig. 9: {results.runs.caption}")
-precision.assign(chance=runs[0].active.mean()).groupby(character).mean().round(2)
+figures.draw_class_bars(measures, category, title=f"Fig. 9: {results.runs.caption}")
+precision.assign(chance=runs[0].active.mean()).groupby(category).mean().round(2)

@@ -28,7 +28,7 @@
 answers_dir = ""  # a directory of answers, such as "../../answers", or one downloaded file; empty: simulate
 run_dir = ""  # one run, or a directory above several; empty: the recorded runs
 method = ""  # the machine of Fig. 8; empty: EffNetIN if it was run, or else the first that was
-characters = {}  # changes to the table of characters, such as {"chainsaw": "harmonic"}
+characters = {}  # changes to the table of sound categories, such as {"chainsaw": "harmonic"}
 seed = 0  # of the simulated responder
 
 # %%
@@ -41,7 +41,7 @@ from earmark.polyphony.assignment import VIEWS
 from earmark_studies import plots
 from earmark_studies.parameters import SEEDS, check_parameters
 from earmark_studies.polyphony import errors, figures
-from earmark_studies.polyphony.errors import build_character_table
+from earmark_studies.polyphony.errors import build_category_table
 from earmark_studies.polyphony.listening import analysis
 from earmark_studies.polyphony.listening.answers import AGE_CHOICES, read_records
 from earmark_studies.polyphony.listening.design import Study
@@ -137,8 +137,8 @@ pd.DataFrame.from_dict(tests, orient="index").round(2)
 
 # %%
 active = listeners.active
-character = build_character_table(records[0].classes, characters).character
-correlations = errors.compute_error_correlations(answers, active, character)
+category = build_category_table(records[0].classes, characters).category
+correlations = errors.compute_error_correlations(answers, active, category)
 correlations.assign(**{"r (published, USM)": pd.Series(errors.PUBLISHED_CORRELATIONS)}).round(3)
 
 # %% [markdown]
@@ -152,8 +152,8 @@ if active is None:
 else:
     per_class = errors.compute_class_errors(answers, active).query("files > 0")
     measures = {"Class error, Eq. 5 as printed": per_class.eq5, "Mean error of the files with it": per_class["mean"]}
-    figures.draw_class_bars(measures, character, title=f"Fig. 5: {title}")
-    tests = {name: errors.compare_sparse_with_noisy(values, character) for name, values in measures.items()}
+    figures.draw_class_bars(measures, category, title=f"Fig. 5: {title}")
+    tests = {name: errors.compare_sparse_with_noisy(values, category) for name, values in measures.items()}
     tests["Eq. 5 (published, USM)"] = {"F": 1.06, "p": 0.31, "df": "1, 24", "note": ""}
     display(pd.DataFrame.from_dict(tests, orient="index").round(2))
 

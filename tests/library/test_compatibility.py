@@ -21,8 +21,7 @@ from earmark.birds.legacy import DilatedDetector
 from earmark.birds.models import DCRNN, Encoder
 from earmark.polyphony import count
 from earmark.polyphony.legacy import ResNetCounter
-from earmark.polyphony.models import VGG
-from earmark_studies.polyphony.networks.classifiers import build_efficientnet
+from earmark.polyphony.models import VGG, create_efficientnet
 
 EXPECTED = json.loads(Path(__file__).with_name("compatibility.json").read_text())
 BUILDERS = {
@@ -33,7 +32,7 @@ BUILDERS = {
     "detector": DilatedDetector,
     "counter": lambda: ResNetCounter(5),
     "VGG": lambda: VGG(6),
-    "EffNet": lambda: build_efficientnet(6, imagenet=False),
+    "EffNet": lambda: create_efficientnet(6),
 }
 
 

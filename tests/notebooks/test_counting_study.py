@@ -27,9 +27,7 @@ from notebook_runner import read_file_contents, run_in_process
 
 pytestmark = pytest.mark.slow
 run_paper_notebook = partial(run_in_process, "polyphony/02_train", device="cpu")
-run_counter_notebook = partial(
-    run_in_process, "polyphony/08_beyond", stop_at="## The recorded results", device="cpu", without="audioset"
-)
+run_counter_notebook = partial(run_in_process, "polyphony/08_beyond", device="cpu", without="audioset")
 
 # The example of docs/extending.md.
 NEW_TRAINING_CELL = """

@@ -11,11 +11,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 import pooch
-from scipy.cluster.hierarchy import DisjointSet
 
 from earmark.birds.events import convert_frames_to_events
 from earmark.birds.features import FRAME_S, SAMPLE_RATE
 from earmark.io.audio import SUFFIXES, read_audio
+from earmark.io.files import group_copies
 
 MAX_BLOCK_S = 120  # bounds the memory that computing features takes
 CLIP_S = 4
@@ -126,16 +126,14 @@ def split_by_recording(recordings: Sequence[Recording | LazyRecording]) -> FoldS
 
 def _group_copies(recordings: Sequence[Recording | LazyRecording]) -> list[list[Recording | LazyRecording]]:
     """Group the recordings whose names differ only in the audio suffix, or whose microphone files are identical."""
-    copies = DisjointSet(range(len(recordings)))
-    first_indices: dict[tuple[str, str], int] = {}
-    for index, recording in enumerate(recordings):
+    recording_keys = []
+    for recording in recordings:
         path = PurePosixPath(recording.name.casefold())
         keys = [("name", str(path.with_suffix("") if path.suffix in SUFFIXES else path))]
         if isinstance(recording, LazyRecording):
             keys.append(("checksum", recording.checksums[0]))
-        for key in keys:
-            copies.merge(index, first_indices.setdefault(key, index))
-    return [[recordings[index] for index in indices] for indices in sorted(map(sorted, copies.subsets()))]
+        recording_keys.append(keys)
+    return [[recordings[index] for index in indices] for indices in group_copies(recording_keys)]
 
 
 def _split_groups_by_order(groups: list[list[Span]]) -> FoldSpans:

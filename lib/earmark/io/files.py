@@ -5,7 +5,7 @@ import os
 import unicodedata
 import uuid
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePath
@@ -179,3 +179,15 @@ def write_new_files(texts: Mapping[Path, str], overwrite: bool = False) -> None:
             raise FileExistsError(f"{path} is there already and differs. Choose another output_dir, or set overwrite")
     for path, text in texts.items():
         write_atomically(path, text.encode())
+
+
+def group_copies(item_keys: Sequence[Iterable[Hashable]]) -> list[list[int]]:
+    """Group the indices of items that share a key, such as a name or a checksum, directly or through other items."""
+    from scipy.cluster.hierarchy import DisjointSet  # a slow import, which only training needs
+
+    groups = DisjointSet(range(len(item_keys)))
+    first_indices: dict[Hashable, int] = {}
+    for index, keys in enumerate(item_keys):
+        for key in keys:
+            groups.merge(index, first_indices.setdefault(key, index))
+    return sorted(map(sorted, groups.subsets()))

@@ -53,14 +53,18 @@ class ResNetCounter(nn.Module):
 class _ResidualBlock(nn.Module):
     """ResNet's basic block. It halves both axes where it doubles the channels."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, input_channels: int, output_channels: int) -> None:
         super().__init__()
-        stride = outputs // inputs
-        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
-        self.bn1 = nn.BatchNorm2d(outputs)
-        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
-        self.bn2 = nn.BatchNorm2d(outputs)
-        shortcut = [nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)] if stride > 1 else []
+        stride = output_channels // input_channels
+        self.conv1 = nn.Conv2d(input_channels, output_channels, 3, stride, 1, bias=False)
+        self.bn1 = nn.BatchNorm2d(output_channels)
+        self.conv2 = nn.Conv2d(output_channels, output_channels, 3, 1, 1, bias=False)
+        self.bn2 = nn.BatchNorm2d(output_channels)
+        shortcut = (
+            [nn.Conv2d(input_channels, output_channels, 1, stride, bias=False), nn.BatchNorm2d(output_channels)]
+            if stride > 1
+            else []
+        )
         self.downsample = nn.Sequential(*shortcut)
 
     def forward(self, x: Tensor) -> Tensor:

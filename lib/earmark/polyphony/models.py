@@ -35,8 +35,10 @@ class VGG(nn.Module):
         return self.head(torch.cat([maps.amax((2, 3)), maps.mean((2, 3))], dim=1))
 
 
-def _build_vgg_block(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+def _build_vgg_block(input_channels: int, output_channels: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(input_channels, output_channels, 3, padding=1), nn.BatchNorm2d(output_channels), nn.ReLU(inplace=True)
+    )
 
 
 def create_efficientnet(outputs: int, *, imagenet: bool = False) -> nn.Module:
@@ -62,7 +64,7 @@ def pool_over_time(sequence: Tensor) -> Tensor:
 class YAMNetCounter(nn.Module):
     """The first 15 layers of YAMNet, with heads for the polyphony and for each of the named `classes`.
 
-    `calibration` holds a scale for the count's logits, and a tilt that is added to them once for each class counted.
+    `calibration` holds a scale for the count's logits, and a slope that is added to them once for each class counted.
     """
 
     architecture = "yamnet_counter"
@@ -72,8 +74,11 @@ class YAMNetCounter(nn.Module):
         super().__init__()
         self.arguments = {"classes": classes}
         layers = [nn.Conv2d(1, 32, 3, 2, 1)]
-        for inputs, outputs, stride in YAMNET_BLOCKS:
-            layers += [nn.Conv2d(inputs, inputs, 3, stride, 1, groups=inputs), nn.Conv2d(inputs, outputs, 1)]
+        for input_channels, output_channels, stride in YAMNET_BLOCKS:
+            layers += [
+                nn.Conv2d(input_channels, input_channels, 3, stride, 1, groups=input_channels),
+                nn.Conv2d(input_channels, output_channels, 1),
+            ]
         activated = [nn.Sequential(layer, nn.ReLU6(inplace=True)) for layer in layers]
         self.front = nn.Sequential(*activated[:11], nn.AvgPool2d((2, 1), ceil_mode=True))
         self.back = nn.Sequential(*activated[11:])
@@ -89,7 +94,7 @@ class YAMNetCounter(nn.Module):
         maps = self.back(torch.cat([self.front(chunk) for chunk in x.split(2)]))  # so that they fit in the cache
         sequence = self.moments(maps.permute(0, 2, 3, 1).reshape(-1, 4 * 512)).unflatten(0, (len(x), -1))
         logits = self.polyphony(self.summary(pool_over_time(sequence)))
-        scale, tilt = self.calibration
-        polyphony = scale * logits + tilt * torch.arange(len(POLYPHONIES), device=x.device)
+        scale, slope = self.calibration
+        polyphony = scale * logits + slope * torch.arange(len(POLYPHONIES), device=x.device)
         tags_in_time = self.tags_in_time(sequence).mT
         return CounterOutputs(polyphony, tags_in_time.amax(dim=2), tags_in_time)

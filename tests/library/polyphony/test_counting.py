@@ -2,19 +2,49 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
+from scipy import signal
 
+from earmark import datasets
 from earmark.model_io import SHIPPED_WEIGHTS
 from earmark.polyphony import count, predict_classes
 from earmark.polyphony.counting import COLUMNS
 from earmark.polyphony.features import SAMPLE_RATE, SAMPLES
-from earmark_studies.polyphony.data import mixing
-from earmark_studies.polyphony.data.augmentation import Remixer, augment_stem
-from earmark_studies.polyphony.data.catalog import load_stems
-from earmark_studies.polyphony.data.mixing import Stem
 
-STEMS = load_stems("simulated")
-MIXTURES = mixing.draw_split(STEMS, "test", per_polyphony=5)
-AUDIO = mixing.render_mixtures(MIXTURES).ravel()
+
+def generate_sounds(rng):
+    """Generate 5 s of six unlike sounds: three tonal ones, and three bands of noise."""
+    times = np.arange(SAMPLES) / SAMPLE_RATE
+
+    def generate_tone(pitch_hz, harmonic_count):
+        phase = 2 * np.pi * rng.uniform(0.8, 1.2) * np.cumsum(pitch_hz) / SAMPLE_RATE
+        return sum(np.sin(harmonic * phase) / harmonic for harmonic in range(1, harmonic_count + 1))
+
+    def generate_noise(*band_hz):
+        return signal.sosfilt(
+            signal.butter(2, band_hz, "bandpass", fs=SAMPLE_RATE, output="sos"), rng.normal(size=SAMPLES)
+        )
+
+    def generate_decays(period_s, decay_s):
+        return np.exp(-((times + rng.random()) % period_s) / decay_s)
+
+    sounds = [
+        generate_tone(700 + 200 * np.sin(4 * times), 4),
+        generate_tone(np.full(SAMPLES, 250), 8) * generate_decays(1.3, 0.2),
+        generate_tone(3500 + 400 * np.sin(40 * times), 1) * generate_decays(0.7, 0.1),
+        generate_noise(2000, 7000) * generate_decays(0.3, 0.004),
+        generate_noise(150, 900) * generate_decays(0.6, 0.02),
+        generate_noise(40, 220),
+    ]
+    return [sound / sound.std() / 100 for sound in sounds]
+
+
+def generate_mixtures(polyphonies):
+    rng = np.random.default_rng(0)
+    return np.concatenate([rng.permutation(generate_sounds(rng))[:polyphony].sum(axis=0) for polyphony in polyphonies])
+
+
+POLYPHONIES = [1, 2, 3, 4, 5, 6] * 2
+AUDIO = generate_mixtures(POLYPHONIES)
 
 
 @pytest.fixture
@@ -29,9 +59,9 @@ def count_in_file(tmp_path):
 @pytest.mark.parametrize("rate", [16_000, 48_000])
 def test_counts_correlate_with_the_reference(count_in_file, rate):
     table = count_in_file(soxr.resample(AUDIO, SAMPLE_RATE, rate), rate)
-    assert table.start_s.tolist() == list(range(0, 150, 5))
+    assert table.start_s.tolist() == list(range(0, 60, 5))
     np.testing.assert_allclose(table[COLUMNS].sum(axis=1), 1, atol=1e-5)
-    assert np.corrcoef(table.polyphony, [mixture.polyphony for mixture in MIXTURES])[0, 1] > 0.7
+    assert np.corrcoef(table.polyphony, POLYPHONIES)[0, 1] > 0.7
 
 
 @pytest.mark.parametrize(
@@ -66,7 +96,7 @@ def test_named_classes_are_the_most_probable_and_never_outnumber_the_count(weigh
 @pytest.mark.needs("esc10")
 @pytest.mark.parametrize(("weights", "name"), [("esc50", "dog"), ("esc10", "dog bark")])
 def test_a_held_out_dog_is_named(weights, name):
-    paths = [stem.origin for stem in load_stems("esc10")["test"] if stem.label == "dog bark"]
+    paths = [path for path in datasets.fetch("esc10") if path.match("*Dog bark/5-*.ogg")]
     assert np.mean([count(path, weights=weights).classes[0][:1] == [name] for path in paths]) > 0.7
 
 
@@ -86,20 +116,6 @@ def test_each_set_of_weights_is_under_3_mb():
 def test_any_length(count_in_file, seconds, ends):
     table = count_in_file(AUDIO[5 * SAMPLES :][: round(seconds * SAMPLE_RATE)])
     assert table.end_s.tolist() == pytest.approx(ends) and table.polyphony.between(1, 6).all()
-
-
-def test_an_augmented_stem_changes_pitch_and_length_together():
-    tone = Stem("x", "x", "x", lambda: np.sin(2 * np.pi * 1000 * np.arange(SAMPLE_RATE) / SAMPLE_RATE))
-    audio = augment_stem(tone, np.random.default_rng(0)).audio
-    assert len(audio) != SAMPLE_RATE and np.abs(np.fft.rfft(audio)).argmax() == pytest.approx(1000, abs=1)
-
-
-def test_remixed_batches_are_balanced_and_labelled():
-    remixer = Remixer(STEMS["train"])
-    batch = remixer(2)
-    assert batch.polyphony.tolist() == batch.tags.sum(dim=1).tolist() == [1, 2, 3, 4, 5, 6] * 2
-    assert (batch.tags_in_time.amax(dim=2) <= batch.tags).all() and batch.tags_in_time.sum(dim=(1, 2)).all()
-    assert {stem.source for group in remixer.pool for stem in group} == {stem.source for stem in STEMS["train"]}
 
 
 def test_array_gives_the_counts_of_the_file(count_in_file):

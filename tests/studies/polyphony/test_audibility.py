@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from earmark.polyphony.features import SAMPLE_RATE, SAMPLES
-from earmark_studies.polyphony.audibility import compute_ceiling, measure_margins
 from earmark_studies.polyphony.data.mixing import Mixture, Stem, StemPlacement
+from earmark_studies.polyphony.errors import compute_ceiling, measure_margins
 
 
 def place_stem(samples, gain_db):

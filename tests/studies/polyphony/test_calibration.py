@@ -21,7 +21,7 @@ def test_log_loss_is_that_of_scikit_learn():
     assert compute_log_loss(TRUTH, PROBABILITIES) == pytest.approx(log_loss(TRUTH, PROBABILITIES))
 
 
-def test_fit_recovers_the_scale_and_the_tilt_that_generated_the_counts():
+def test_fit_recovers_the_scale_and_the_slope_that_generated_the_counts():
     assert fit_calibration(TRUTH, LOGITS) == pytest.approx((0.5, -0.3), abs=0.03)
 
 

@@ -25,9 +25,9 @@ def test_the_summary():
 
 
 def test_the_anova_is_between_sparse_and_noisy_classes():
-    character = pd.Series(["harmonic", "transient", "noisy", "noisy"])
-    assert errors.compare_sparse_with_noisy(pd.Series([1, 3, 5, 7]), character)["F"] == pytest.approx(16 / (4 / 2))
-    assert "too few" in errors.compare_sparse_with_noisy(pd.Series([1, 3, 5]), character)["note"]
+    category = pd.Series(["harmonic", "transient", "noisy", "noisy"])
+    assert errors.compare_sparse_with_noisy(pd.Series([1, 3, 5, 7]), category)["F"] == pytest.approx(16 / (4 / 2))
+    assert "too few" in errors.compare_sparse_with_noisy(pd.Series([1, 3, 5]), category)["note"]
 
 
 def test_counts():

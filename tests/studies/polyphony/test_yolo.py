@@ -8,15 +8,14 @@ from sklearn.metrics import average_precision_score
 from earmark.polyphony.features import SAMPLE_RATE, SAMPLES, compute_log_mel
 from earmark.training import count_parameters, train_model
 from earmark_studies.polyphony.data import mixing
-from earmark_studies.polyphony.data.boxes import (
+from earmark_studies.polyphony.data.catalog import load_stems
+from earmark_studies.polyphony.figures import convert_hz_to_height
+from earmark_studies.polyphony.networks.yolo import (
     LabelledBoxes,
-    convert_height_to_hz,
-    convert_hz_to_height,
+    Yolo,
     estimate_boxes,
     estimate_mixture_boxes,
 )
-from earmark_studies.polyphony.data.catalog import load_stems
-from earmark_studies.polyphony.networks.yolo import Yolo
 
 
 def estimate_box_table(sound, onset_s):
@@ -30,7 +29,8 @@ def estimate_box_table(sound, onset_s):
 def test_heights_follow_the_mel_scale_of_librosa():
     heights = np.linspace(0, 1, 50)
     expected = librosa.mel_frequencies(50, fmax=SAMPLE_RATE / 2)
-    np.testing.assert_allclose(convert_height_to_hz(heights), expected)
+    table = LabelledBoxes(["x"] * 50, np.tile(heights[:, None], 4)).build_table()
+    np.testing.assert_allclose(table.low_hz, expected)
     np.testing.assert_allclose(convert_hz_to_height(expected), heights)
 
 

@@ -1,26 +1,36 @@
-"""Error analyses (Secs. 4.5 and 6), the same for machines and listeners.
+"""Error analyses (Secs. 4.5 and 6), the same for machines and listeners, and the audibility of stems.
 
 `answers` is a table with `item`, `truth` and `estimate`; an item may have several rows. `active` says which classes
-each item holds, items by classes. `character` maps a class to "harmonic", "transient" or "noisy".
+each item holds, items by classes. `category` maps a class to "harmonic", "transient" or "noisy".
 A statistic that the data cannot support comes back as NaN, with the reason in its `note`.
 """
 
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from earmark.polyphony.features import POLYPHONIES
+from earmark.polyphony.features import POLYPHONIES, RANGE_DB, compute_mel_power
 from earmark.validation import check_choice
+from earmark_studies.polyphony.data.mixing import Mixture
+from earmark_studies.polyphony.results import Predictions
 from earmark_studies.polyphony.scoring import compute_balanced_accuracy
 
 # The paper's 24 listeners, on USM (Sec. 4.5).
 PUBLISHED_SUMMARY = {"accuracy": 0.31, "mean error": -0.73, "plurality right at": "1, 2, 3"}
 PUBLISHED_CORRELATIONS = {"polyphony": 0.78, "harmonic classes": 0.24, "transient classes": 0.42, "noisy classes": 0.62}
 
-CHARACTERS = ("harmonic", "transient", "noisy")
+# Audibility is measured in 1,600 cells of 4 mel bands by 100 ms. In smaller cells, a noise often exceeds a louder one
+# by chance.
+CELL_SHAPE = (4, 5)  # bands, frames
+CELL_COUNTS = (1, 16, 80)
+MARGINS_DB = range(-12, 19, 3)
+
+CATEGORIES = ("harmonic", "transient", "noisy")
 _LABELS_BY_SOURCE = {
     "the paper": {
         "harmonic": "siren, speech",
@@ -79,23 +89,21 @@ def compute_class_errors(answers: pd.DataFrame, active: pd.DataFrame) -> pd.Data
     return pd.DataFrame(columns).rename_axis("label")
 
 
-def compute_error_correlations(
-    answers: pd.DataFrame, active: pd.DataFrame | None, character: pd.Series
-) -> pd.DataFrame:
-    """Correlate the file error with polyphony and, given `active`, with the class count of each character."""
+def compute_error_correlations(answers: pd.DataFrame, active: pd.DataFrame | None, category: pd.Series) -> pd.DataFrame:
+    """Correlate the file error with polyphony and, given `active`, with the class count of each category."""
     files = compute_file_errors(answers)
     predictors = {"polyphony": files.truth}
     if active is not None:
-        for kind in CHARACTERS:
-            predictors[f"{kind} classes"] = active.loc[files.index, character.index[character == kind]].sum(axis=1)
+        for kind in CATEGORIES:
+            predictors[f"{kind} classes"] = active.loc[files.index, category.index[category == kind]].sum(axis=1)
     correlations = {name: compute_pearson(values, files.error) for name, values in predictors.items()}
     return pd.DataFrame.from_dict(correlations, orient="index")
 
 
-def compare_sparse_with_noisy(errors: pd.Series, character: pd.Series) -> dict[str, object]:
+def compare_sparse_with_noisy(errors: pd.Series, category: pd.Series) -> dict[str, object]:
     """Compute the ANOVA of class errors between sparse (harmonic or transient) and noisy classes."""
     errors = errors.dropna()
-    kinds = character[errors.index]
+    kinds = category[errors.index]
     return compute_anova([errors[kinds.isin(["harmonic", "transient"])], errors[kinds == "noisy"]])
 
 
@@ -123,18 +131,70 @@ def compute_anova(groups: Iterable[ArrayLike]) -> dict[str, object]:
     return {"F": float(f), "p": float(p), "df": f"{between_df}, {within_df}", "note": ""}
 
 
-def build_character_table(classes: Iterable[str], changes: Mapping[str, str] | None = None) -> pd.DataFrame:
-    """Return each class's `character` and that entry's `source`. `changes` replaces or adds entries."""
+def build_category_table(classes: Iterable[str], changes: Mapping[str, str] | None = None) -> pd.DataFrame:
+    """Return each class's `category` and that entry's `source`. `changes` replaces or adds entries."""
     classes = list(classes)
     entries = {
-        label: (character, source)
+        label: (category, source)
         for source, groups in _LABELS_BY_SOURCE.items()
-        for character, labels in groups.items()
+        for category, labels in groups.items()
         for label in labels.split(", ")
     }
-    for label, character in (changes or {}).items():
+    for label, category in (changes or {}).items():
         check_choice("A class in characters", label, classes)
-        check_choice(f"The character of {label}", character, CHARACTERS)
-        entries[label] = (character, "yours")
+        check_choice(f"The category of {label}", category, CATEGORIES)
+        entries[label] = (category, "yours")
     rows = [entries.get(label, ("unknown", "")) for label in classes]
-    return pd.DataFrame(rows, index=pd.Index(classes, name="label"), columns=["character", "source"])
+    return pd.DataFrame(rows, index=pd.Index(classes, name="label"), columns=["category", "source"])
+
+
+def measure_margins(mixtures: Sequence[Mixture]) -> pd.DataFrame:
+    """Return a row for each stem. Column "n" is its level over all other stems, in dB, in its n-th best cell.
+
+    The level of the others is floored at 80 dB under the loudest cell, which is the range of the paper's features.
+    """
+    margins = []
+    for mixture in mixtures:
+        power = (
+            torch.nn.functional.avg_pool2d(compute_mel_power(mixture.render_tracks()), CELL_SHAPE).flatten(1).double()
+        )
+        total = power.sum(dim=0)
+        others = (total - power).clamp_min(10 ** (-RANGE_DB / 10) * total.max())
+        ratios = (power / others).nan_to_num().topk(max(CELL_COUNTS)).values
+        margins.append(10 * ratios[:, np.array(CELL_COUNTS) - 1].clamp_min(1e-10).log10())
+    return pd.DataFrame(torch.cat(margins).numpy().round(1), columns=list(map(str, CELL_COUNTS)))
+
+
+def compute_ceiling(truth: ArrayLike, audible_counts: ArrayLike) -> float:
+    """Compute the best balanced accuracy of any rule that maps the number of audible stems to a polyphony."""
+    likelihoods = pd.crosstab(np.asarray(truth), np.asarray(audible_counts), normalize="index")
+    return float(likelihoods.max().sum() / len(likelihoods))
+
+
+def compute_ceilings(stems: pd.DataFrame, margins: pd.DataFrame) -> pd.DataFrame:
+    """For each criterion, compute the fractions of stems and of whole mixtures that are audible, and the ceiling."""
+    rows = []
+    for cell_count, margin_db in itertools.product(CELL_COUNTS, MARGINS_DB):
+        is_audible = margins[str(cell_count)] > margin_db
+        items = is_audible.groupby(stems.item)
+        rows.append(
+            (cell_count, margin_db, is_audible.mean(), items.all().mean(), compute_ceiling(items.size(), items.sum()))
+        )
+    return pd.DataFrame(rows, columns=["cells", "margin_db", "audible stems", "all audible", "ceiling"])
+
+
+def compare_by_audibility(run: Predictions) -> pd.DataFrame:
+    """Compare a counter on stems that exceed the others in 16 cells and on those that do not.
+
+    The count's error is for mixtures of four classes, as those of few classes are both more audible and easier.
+    """
+    is_audible = run.tables["audibility"]["16"] > 0
+    scores = run.stems.join(run.tags.stack().rename("score"), on=["item", "label"]).score
+    answers = run.get_answers("explicit").assign(is_audible=is_audible.groupby(run.stems.item).all())
+    errors = answers.query("truth == 4").eval("error = estimate - truth").groupby("is_audible").error
+    columns = {
+        "stems tagged": (scores > run.threshold).groupby(is_audible).mean(),
+        "mean count error, 4 classes": errors.mean(),
+        "mixtures of 4": errors.size(),
+    }
+    return pd.DataFrame(columns).rename({True: "audible (all stems)", False: "masked (a stem or more)"})

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import librosa
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -12,15 +13,19 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.typing import ColorType
 
 from earmark.polyphony.counting import COLUMNS
-from earmark.polyphony.features import DURATION_S, compute_log_mel
+from earmark.polyphony.features import DURATION_S, SAMPLE_RATE, compute_log_mel
 from earmark_studies import plots
-from earmark_studies.polyphony.data.boxes import convert_hz_to_height
 from earmark_studies.polyphony.data.mixing import Mixture
 from earmark_studies.polyphony.errors import compute_confusion_matrix
 
 MAX_CLASS_LANES = 12
 _PALETTE = sns.color_palette("colorblind")
-CHARACTER_COLOURS = {"harmonic": _PALETTE[9], "transient": _PALETTE[6], "noisy": _PALETTE[7], "unknown": _PALETTE[8]}
+CATEGORY_COLOURS = {"harmonic": _PALETTE[9], "transient": _PALETTE[6], "noisy": _PALETTE[7], "unknown": _PALETTE[8]}
+
+
+def convert_hz_to_height(hz: np.ndarray) -> np.ndarray:
+    """Convert hertz to a fraction of a mel spectrogram's height."""
+    return librosa.hz_to_mel(hz) / librosa.hz_to_mel(SAMPLE_RATE / 2)
 
 
 def draw_mel_image(
@@ -82,14 +87,14 @@ def draw_confusions(panels: Mapping[str, pd.DataFrame], *, title: str) -> None:
     plt.show()
 
 
-def draw_class_bars(values: Mapping[str, pd.Series], character: pd.Series, *, title: str) -> None:
-    """Draw each measure with a bar for each class, sorted and coloured by character (Figs. 5 and 9)."""
-    fig, axes = plt.subplots(1, len(values), figsize=(10, 1.2 + 0.25 * len(character)), squeeze=False)
+def draw_class_bars(values: Mapping[str, pd.Series], category: pd.Series, *, title: str) -> None:
+    """Draw each measure with a bar for each class, sorted and coloured by category (Figs. 5 and 9)."""
+    fig, axes = plt.subplots(1, len(values), figsize=(10, 1.2 + 0.25 * len(category)), squeeze=False)
     for ax, (name, value) in zip(axes[0], values.items(), strict=True):
-        bars = pd.DataFrame({name: value, "character": character}).dropna().sort_values(name)
+        bars = pd.DataFrame({name: value, "category": category}).dropna().sort_values(name)
         is_last = ax is axes[0, -1]
         labels = bars.index.map(plots.escape_math)
-        sns.barplot(bars, x=name, y=labels, hue="character", palette=CHARACTER_COLOURS, legend=is_last, ax=ax)
+        sns.barplot(bars, x=name, y=labels, hue="category", palette=CATEGORY_COLOURS, legend=is_last, ax=ax)
         ax.set(ylabel="")
     sns.move_legend(ax, "upper left", bbox_to_anchor=(1, 1))
     fig.suptitle(title)
@@ -97,7 +102,7 @@ def draw_class_bars(values: Mapping[str, pd.Series], character: pd.Series, *, ti
 
 
 def draw_ceilings(ceilings: pd.DataFrame, scores: pd.DataFrame, *, title: str) -> None:
-    """Draw `audibility.compute_ceilings` against the margin, with a line at the best mean accuracy in `scores`."""
+    """Draw `errors.compute_ceilings` against the margin, with a line at the best mean accuracy in `scores`."""
     fig, (left, right) = plt.subplots(1, 2, figsize=(10, 3.2))
     curves = ceilings.astype({"cells": str})
     style = {"x": "margin_db", "hue": "cells", "palette": "crest", "marker": "o"}

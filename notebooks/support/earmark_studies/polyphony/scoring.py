@@ -97,23 +97,23 @@ def _compute_weighted_average_precision(active: np.ndarray, scores: np.ndarray, 
     return (positive_weights * precisions).sum(axis=1) / positive_weights.sum(axis=1).clip(1)
 
 
-def apply_calibration(logits: ArrayLike, scale: float, tilt: float) -> np.ndarray:
+def apply_calibration(logits: ArrayLike, scale: float, slope: float) -> np.ndarray:
     """Return the probabilities that `YAMNetCounter` gives with this `calibration`."""
-    return special.softmax(scale * np.asarray(logits, float) + tilt * np.arange(len(POLYPHONIES)), axis=1)
+    return special.softmax(scale * np.asarray(logits, float) + slope * np.arange(len(POLYPHONIES)), axis=1)
 
 
-def recover_logits(probabilities: ArrayLike, scale: float, tilt: float) -> np.ndarray:
+def recover_logits(probabilities: ArrayLike, scale: float, slope: float) -> np.ndarray:
     """Invert `apply_calibration`, up to a constant for each item."""
-    return (np.log(np.clip(probabilities, MIN_PROBABILITY, 1)) - tilt * np.arange(len(POLYPHONIES))) / scale
+    return (np.log(np.clip(probabilities, MIN_PROBABILITY, 1)) - slope * np.arange(len(POLYPHONIES))) / scale
 
 
 def fit_calibration(truth: ArrayLike, logits: ArrayLike) -> tuple[float, float]:
-    """Return the scale and the tilt with the lowest log loss."""
+    """Return the scale and the slope with the lowest log loss."""
     result = optimize.minimize(
         lambda x: compute_log_loss(truth, apply_calibration(logits, *x)), [1, 0], bounds=[(0.05, 3), (-2, 2)]
     )
-    scale, tilt = result.x.round(3).tolist()
-    return scale, tilt
+    scale, slope = result.x.round(3).tolist()
+    return scale, slope
 
 
 def compute_log_loss(truth: ArrayLike, probabilities: ArrayLike) -> float:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from earmark_studies.polyphony import errors
-from earmark_studies.polyphony.errors import build_character_table
+from earmark_studies.polyphony.errors import build_category_table
 from earmark_studies.polyphony.listening.analysis import Listeners, group_stems_by_item
 from earmark_studies.polyphony.listening.answers import AGE_GROUPS, NO_AGE
 from earmark_studies.polyphony.listening.design import Study
@@ -57,13 +57,13 @@ def test_without_an_effect_few_tests_are_significant(simulate_listeners):
 
 
 def test_an_injected_class_effect_is_detected(simulate_listeners, results):
-    character = build_character_table(results.get_first_run("VGG").tags.columns).character
-    hard = simulate_listeners(lambda record, view, label: 0.2 if character[label] == "noisy" else 1)
-    r = errors.compute_error_correlations(hard.answers, hard.active, character).r
+    category = build_category_table(results.get_first_run("VGG").tags.columns).category
+    hard = simulate_listeners(lambda record, view, label: 0.2 if category[label] == "noisy" else 1)
+    r = errors.compute_error_correlations(hard.answers, hard.active, category).r
     assert r.idxmax() == "noisy classes"
     for listeners, has_effect in ((hard, True), (simulate_listeners(lambda *_: 0.8), False)):
         per_class = errors.compute_class_errors(listeners.answers, listeners.active)["mean"]
-        assert (errors.compare_sparse_with_noisy(per_class, character)["p"] < 0.05) == has_effect
+        assert (errors.compare_sparse_with_noisy(per_class, category)["p"] < 0.05) == has_effect
 
 
 def test_too_few_answers_are_reported(simulate_listeners):

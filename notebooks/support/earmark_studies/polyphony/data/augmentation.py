@@ -87,7 +87,7 @@ class Remixer:
         energy = np.zeros((len(mixtures), len(self.classes), TIME_STEPS), np.float32)
         for item, mixture in enumerate(mixtures):
             for part in mixture.parts:
-                track = part.render()
+                track = part.render_track()
                 audio[item] += track
                 segments = track[: SAMPLES - SAMPLES % TIME_STEPS].reshape(TIME_STEPS, -1)
                 energy[item, self.classes.index(part.stem.label)] = np.vecdot(segments, segments)

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 import pooch
-from scipy.cluster.hierarchy import DisjointSet
 
 from earmark.datasets import fetch
 from earmark.io.audio import AudioFile
-from earmark.io.files import find_audio_files, map_files, raise_failures
+from earmark.io.files import find_audio_files, group_copies, map_files, raise_failures
 from earmark.polyphony.features import POLYPHONIES
 from earmark.validation import check_choice
 from earmark_studies.downloads import Archive, prepare_dataset
@@ -193,15 +192,17 @@ def _check_layout(directory: Path, paths: dict[Path, Path]) -> None:
 
 def _identify_sources(paths: dict[Path, Path]) -> dict[Path, str]:
     """Map each relative path to the first name, in alphabetical order, of the source that it belongs to."""
-    entries = {name: "/".join(name.parts[:2]) for name in paths}
-    groups = DisjointSet(entries.values())
-    first_entries: dict[str, str] = {}
-    for name, entry in entries.items():
-        base_name = "/".join(name.with_suffix("").parts[:2])
-        for key in (base_name, pooch.file_hash(str(paths[name]))):
-            groups.merge(entry, first_entries.setdefault(key, entry))
-    source_names = {entry: source for group in groups.subsets() for source in [min(group)] for entry in group}
-    return {name: source_names[entry] for name, entry in entries.items()}
+    entries = {name: "/".join(name.parts[:2]) for name in paths}  # the class, then a file or a directory of cuts
+    keys = [
+        (entry, "/".join(name.with_suffix("").parts[:2]), pooch.file_hash(str(paths[name])))
+        for name, entry in entries.items()
+    ]
+    names = list(paths)
+    sources: dict[Path, str] = {}
+    for indices in group_copies(keys):
+        copies = [names[index] for index in indices]
+        sources |= dict.fromkeys(copies, min(entries[name] for name in copies))
+    return sources
 
 
 def _split_sources(sources: list[str], assigned: dict[str, str]) -> dict[str, str]:

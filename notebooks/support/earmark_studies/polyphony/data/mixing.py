@@ -96,7 +96,7 @@ class StemPlacement:
         latest = min(latest, SAMPLES - 1 - self.stem.peak_index)
         return round(earliest + self.position * (latest - earliest))
 
-    def render(self) -> np.ndarray:
+    def render_track(self) -> np.ndarray:
         """Render the stem within 5 s, at its gain."""
         track = np.zeros(SAMPLES, np.float32)
         self.add_to_buffer(track)
@@ -130,7 +130,7 @@ class Mixture:
 
         Without a `recording`, they add up to `render_audio()`.
         """
-        tracks = np.stack([part.render() for part in self.parts])
+        tracks = np.stack([part.render_track() for part in self.parts])
         return tracks / (np.abs(tracks.sum(axis=0)).max() or 1)
 
     def render_audio(self) -> np.ndarray:

@@ -1,25 +1,97 @@
-"""libreyolo's YOLOv7, with its own loss and suppression, on mel spectrograms (Sec. 5.4)."""
+"""Sounds as boxes (Sec. 5.4): estimating them from stems, and detecting them with libreyolo's YOLOv7.
+
+A box is `left, bottom, right, top`, each a fraction of the mel spectrogram's width or height.
+"""
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import librosa
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
 from earmark import datasets
-from earmark_studies.polyphony.data.boxes import LabelledBoxes
+from earmark.polyphony.features import DURATION_S, SAMPLE_RATE, compute_log_mel
+from earmark_studies.polyphony.data.mixing import Mixture
 from earmark_studies.polyphony.networks.inputs import Spectrograms
 from earmark_studies.polyphony.networks.torch_files import find_mismatched_key, read_state_dict
 
 COCO_FILE = "LibreYOLO7b.pt"
 FULL_IMAGE_SIZE = 640
+BLUR_SIZE = 7
+GREY_THRESHOLD = 127
 MINIMUM_BOX_SCORE = 0.001
 INFERENCE_BATCH_SIZE = 8
+
+
+@dataclass(frozen=True)
+class BoxSteps:
+    """Every stage of the estimation. Images have their lowest band in row 0."""
+
+    image: np.ndarray
+    blurred: np.ndarray
+    binary: np.ndarray
+    candidates: np.ndarray
+    boxes: np.ndarray
+
+
+@dataclass(frozen=True)
+class LabelledBoxes:
+    """`(box_count, 4)` boxes and the class of each."""
+
+    labels: list[str]
+    boxes: np.ndarray
+
+    def span_all_frequencies(self) -> Self:
+        """Keep only the times, as YoloT does."""
+        boxes = self.boxes.copy()
+        boxes[:, 1] = 0
+        boxes[:, 3] = 1
+        return replace(self, boxes=boxes)
+
+    def build_table(self) -> pd.DataFrame:
+        """Convert the boxes to seconds and hertz."""
+        left, bottom, right, top = self.boxes.T
+        nyquist_mel = librosa.hz_to_mel(SAMPLE_RATE / 2)
+        return pd.DataFrame(
+            {
+                "label": self.labels,
+                "onset_s": left * DURATION_S,
+                "offset_s": right * DURATION_S,
+                "low_hz": librosa.mel_to_hz(bottom * nyquist_mel),
+                "high_hz": librosa.mel_to_hz(top * nyquist_mel),
+            }
+        )
+
+
+def estimate_boxes(stem: np.ndarray) -> BoxSteps:
+    """Estimate the boxes of one stem's audio. Silence has none."""
+    import cv2
+
+    grey = (255 * compute_log_mel(stem)).round().byte().numpy()
+    image = cv2.resize(np.ascontiguousarray(grey), (FULL_IMAGE_SIZE, FULL_IMAGE_SIZE), interpolation=cv2.INTER_CUBIC)
+    blurred = cv2.GaussianBlur(image, (BLUR_SIZE, BLUR_SIZE), 0)
+    _, binary = cv2.threshold(blurred, GREY_THRESHOLD, 255, cv2.THRESH_BINARY)
+    contours, _ = cv2.findContours(binary, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    rectangles = np.reshape([cv2.boundingRect(contour) for contour in contours], (-1, 4))
+    corners, sizes = np.hsplit(rectangles, 2)
+    candidates = np.hstack([corners, corners + sizes]) / FULL_IMAGE_SIZE
+    areas = sizes.prod(axis=1)
+    reaches_mean_area = areas * len(areas) >= areas.sum()
+    return BoxSteps(image, blurred, binary, candidates, candidates[reaches_mean_area])
+
+
+def estimate_mixture_boxes(mixture: Mixture) -> LabelledBoxes:
+    """Estimate the boxes of all of a mixture's stems."""
+    stem_boxes = [estimate_boxes(track).boxes for track in mixture.render_tracks()]
+    labels = [label for label, boxes in zip(mixture.labels, stem_boxes, strict=True) for _ in boxes]
+    return LabelledBoxes(labels, np.vstack(stem_boxes))
 
 
 class Yolo(nn.Module):

@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+
+from earmark.polyphony.features import SAMPLE_RATE
+from earmark_studies.polyphony.data.augmentation import Remixer, augment_stem
+from earmark_studies.polyphony.data.catalog import load_stems
+from earmark_studies.polyphony.data.mixing import Stem
+
+STEMS = load_stems("simulated")
+
+
+def test_an_augmented_stem_changes_pitch_and_length_together():
+    tone = Stem("x", "x", "x", lambda: np.sin(2 * np.pi * 1000 * np.arange(SAMPLE_RATE) / SAMPLE_RATE))
+    audio = augment_stem(tone, np.random.default_rng(0)).audio
+    assert len(audio) != SAMPLE_RATE and np.abs(np.fft.rfft(audio)).argmax() == pytest.approx(1000, abs=1)
+
+
+def test_remixed_batches_are_balanced_and_labelled():
+    remixer = Remixer(STEMS["train"])
+    batch = remixer(2)
+    assert batch.polyphony.tolist() == batch.tags.sum(dim=1).tolist() == [1, 2, 3, 4, 5, 6] * 2
+    assert (batch.tags_in_time.amax(dim=2) <= batch.tags).all() and batch.tags_in_time.sum(dim=(1, 2)).all()
+    assert {stem.source for group in remixer.pool for stem in group} == {stem.source for stem in STEMS["train"]}
