@@ -49,7 +49,7 @@ import soundfile
 from IPython.display import display
 
 from earmark.birds import detect
-from earmark.birds.annotations.writer import write_events
+from earmark.birds.annotations.writer import EXPORT_SUFFIXES, format_events
 from earmark.birds.directories import find_recording_files
 from earmark.birds.features import FRAME_S, SAMPLE_RATE
 from earmark.birds.scoring import count_event_matches, count_frame_matches
@@ -82,13 +82,21 @@ if show_file:
 #
 # A file that cannot be read does not stop the others. The last cell lists such files, and fails the run.
 
+
+# %%
+def write_tables(mic):
+    texts = {}
+    for format in ("csv", "audacity", "raven"):
+        table_path = output_directory / (sources[mic].name + EXPORT_SUFFIXES[format])
+        texts[table_path] = format_events(events[mic], format, channel=options["channel"])
+    files.write_new_files(texts, overwrite)
+
+
 # %%
 events, detection_failures = files.map_files(sources, lambda mic: detect(mic, **options))
 annotations, read_failures = files.map_files(events, lambda mic: sources[mic].read_annotations(split_labels(ignore)))
 annotations = {mic: table for mic, table in annotations.items() if table is not None}
-_, write_failures = files.map_files(
-    events, lambda mic: write_events(events[mic], output_directory / sources[mic].name, overwrite)
-)
+_, write_failures = files.map_files(events, write_tables)
 durations_s = {mic: AudioFile(mic).duration_s for mic in events}
 print(f"{len(events)} of {len(sources)} files done; {len(annotations)} have annotations")
 

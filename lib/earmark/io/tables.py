@@ -6,6 +6,8 @@ A table may use any of `SEPARATORS`, and may have title lines above its header a
 
 import codecs
 import csv
+import io
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +19,15 @@ SEPARATORS = "\t;,|"
 MAX_HEADER_LINE = 100
 
 _FORMULA_PREFIX = r"'*+[=+\-@\t\r]"
+_FORMULA_ESCAPE = re.compile(f"^'(?={_FORMULA_PREFIX})")
+# A tab-separated cell that starts with a quotation mark. A quoted one never extends into a row of times.
+_QUOTE_CELL = re.compile(
+    r"""(?<![^\t\n])\ *+(?:
+        "(?P<quoted>(?:[^"\n] | "" | \n(?![\d.,]++\t))*+)"(?![^\t\n])
+      | "[^\t\n]*+
+    )""",
+    re.VERBOSE,
+)
 _TEXT_DTYPES = dict.fromkeys(["file", "label", "recording", "stem"], str)
 _CELL_FORMATS = {
     str: (r".+", "text"),
@@ -28,10 +39,11 @@ _CELL_FORMATS = {
 class Column:
     """A header, and the non-empty cells below it by location. Empty cells cost neither time nor memory."""
 
-    def __init__(self, name: str, separator: str | None = None) -> None:
+    def __init__(self, name: str, separator: str | None = None, has_header: bool = False) -> None:
         self.name = name.strip()
         self.key = normalize_header(name)
         self.separator = separator  # None unless the column is from delimited text
+        self.has_header = has_header  # False if `name` is inferred, or is a JSON field
         self.cells: dict[str, str] = {}
 
     def get_numeric_cell(self, location: str) -> str:
@@ -68,19 +80,37 @@ def find_table(lines: list[str], is_header: Callable[[list[str]], object]) -> li
 
 def parse_columns(lines: list[str], separator: str, header: list[str], skipped_count: int = 0) -> list[Column]:
     """Parse the lines after the first `skipped_count` into the columns of `header`."""
-    # Audacity and Raven never quote, so a quotation mark in their files is part of a label.
-    quote = '"' if separator != "\t" or any(line.startswith('"') for line in lines) else None
-    body = (f"{line}\n" for line in lines[skipped_count:])
-    reader = csv.reader(body, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True)
-    columns = [Column(name, separator) for name in header]
+    text = "\n".join(lines[skipped_count:])
+    if separator == "\t":
+        text = _escape_literal_quotes(text, is_all_quoted=any(line.startswith('"') for line in lines))
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    columns = [Column(name, separator, has_header=skipped_count > 0) for name in header]
     for cells in reader:
         location = f"row {skipped_count + reader.line_num}"
         if "".join(cells[len(header) :]).strip():
             raise ValueError(f"{location} has more than {len(header)} cells. Is a separator inside a label or number?")
-        for column, cell in zip(columns, cells, strict=False):
-            if cell.strip() and cells[0] != "\\":  # Audacity's frequency rows begin with a backslash
-                column.cells[location] = cell.strip()
+        for column, cell in zip(columns, map(str.strip, cells), strict=False):
+            if cell and cells[0] != "\\":  # Audacity's frequency rows begin with a backslash
+                column.cells[location] = cell if separator == "\t" else _FORMULA_ESCAPE.sub("", cell)
     return columns
+
+
+def _escape_literal_quotes(text: str, is_all_quoted: bool) -> str:
+    """Escape the quotation marks that are part of a label.
+
+    Audacity and Raven never quote a cell, and Excel quotes only one that holds a separator or a quotation mark.
+    """
+
+    def escape_cell(match: re.Match[str]) -> str:
+        is_quoted = match["quoted"] is not None and (is_all_quoted or re.search(r'[\t\n,;"]', match["quoted"]))
+        return match[0] if is_quoted else quote_text(match[0])
+
+    return _QUOTE_CELL.sub(escape_cell, text)
+
+
+def quote_text(text: str) -> str:
+    """Enclose `text` in quotation marks and double those within it, as CSV and Praat do."""
+    return '"' + text.replace('"', '""') + '"'
 
 
 def find_column(columns: list[Column], key: str) -> Column:
@@ -133,10 +163,22 @@ def format_csv(table: pd.DataFrame, float_format: str = "%.6g") -> str:
     return escaped.to_csv(index=False, float_format=float_format, lineterminator="\n")
 
 
+def format_tsv(table: pd.DataFrame, float_format: str, has_header: bool = True) -> str:
+    """Format `table` for Audacity or Raven, which show quotation marks as text, so as few cells as possible get any."""
+
+    def format_cell(value: object) -> str:
+        if isinstance(value, float):
+            return "" if math.isnan(value) else float_format % value
+        return quote_text(str(value)) if re.search(r'^ *"|[\t\r\n]', str(value)) else str(value)
+
+    rows = [table.columns] * has_header + list(table.itertuples(index=False, name=None))
+    return "".join("\t".join(map(format_cell, row)) + "\n" for row in rows)
+
+
 def read_csv(path: Path) -> pd.DataFrame:
     """Read a table written by `format_csv`. Names such as 007 and NA stay text."""
     escaped = pd.read_csv(path, dtype=_TEXT_DTYPES, keep_default_na=False, na_values=[""])
-    return _replace_text(escaped, f"^'(?={_FORMULA_PREFIX})", "")
+    return _replace_text(escaped, _FORMULA_ESCAPE.pattern, "")
 
 
 def _replace_text(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame:

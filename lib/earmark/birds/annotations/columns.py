@@ -21,7 +21,7 @@ from earmark.io.tables import Column, find_column
 
 # Numbers, dates, Booleans and missing values.
 _NON_TEXT = re.compile(r"[-+\d][\d\s.,:/+%TZeE-]*+(?<!^-)|\.\d++|nan?|n/a|none|null|-?inf|true|false", re.IGNORECASE)
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|somme|mean|average):?", re.IGNORECASE)
+_SUMMARY = re.compile(r"(?:grand |sub)?(?:totals?|sum|summe|gesamt|somme|(?P<mean>mean|average)):?", re.IGNORECASE)
 _MISSING = re.compile("None|NA|nan")
 
 
@@ -32,7 +32,7 @@ def interpret_columns(
     if not (time_keys := headers.find_time_keys({column.key for column in columns})):
         raise NotAnnotationError("it has no onsets and offsets")
     onsets, ends = (find_column(columns, key) for key in time_keys)
-    _drop_total_rows(columns, onsets, ends)
+    _drop_rows(columns, _find_summary_rows(columns, onsets, ends))
 
     others = [column for column in columns if column not in (onsets, ends)]
     selected = [] if label_column is None else [_find_named_column(others, label_column)]
@@ -93,26 +93,42 @@ def _check_times_restart(rows: dict[str, list[Row]], column_name: str) -> None:
         )
 
 
-def _drop_total_rows(columns: list[Column], onsets: Column, ends: Column) -> None:
-    """Drop the rows of sums or means: those marked "Total" or the like, and a last row that alone has no text."""
-    cells = [(location, cell) for column in columns for location, cell in column.cells.items()]
-    marked = {location for location, cell in cells if _TOTAL.fullmatch(cell)}
-    bare = ends.cells.keys() - {location for location, cell in cells if not _NON_TEXT.fullmatch(cell)}
-    times = {location: (_parse_time(onsets, location), _parse_time(ends, location)) for location in ends.cells}
-    suspects = marked | bare if len(times) > 2 and bare == {next(reversed(times))} else marked
-    events = {location: pair for location, pair in times.items() if math.isfinite(sum(pair))}
-    totals = marked - events.keys()
-    # "Total" could also be a label, so a row with both times must match the other rows.
-    if addends := [pair for location, pair in events.items() if location not in suspects]:
-        sums = np.sum(addends, axis=0)
-        totals |= {row for row in marked - totals if np.allclose(times[row], sums / len(addends), rtol=0.01)}
-        totals |= {row for row in suspects - totals if _match_sums(times[row], sums, 0.01 if row in marked else 1e-9)}
+def _drop_rows(columns: list[Column], locations: set[str]) -> None:
     for column in columns:
-        column.cells = {location: cell for location, cell in column.cells.items() if location not in totals}
+        column.cells = {location: cell for location, cell in column.cells.items() if location not in locations}
 
 
-def _match_sums(times: tuple[float, float], sums: np.ndarray, tolerance: float) -> bool:
-    return bool((np.isclose(times, sums, rtol=tolerance) | np.isnan(times)).all())
+def _find_summary_rows(columns: list[Column], onsets: Column, ends: Column) -> set[str]:
+    """Find a spreadsheet's rows of sums or means."""
+    cells = ((location, cell) for column in columns for location, cell in column.cells.items())
+    markers = {location: match for location, cell in cells if (match := _SUMMARY.fullmatch(cell))}
+    times = {location: (_parse_time(onsets, location), _parse_time(ends, location)) for location in ends.cells}
+    valid_times = {location: pair for location, pair in times.items() if math.isfinite(sum(pair))}
+    summary_rows = markers.keys() - valid_times.keys()
+    addends = [pair for location, pair in valid_times.items() if location not in markers]
+    if not (onsets.has_header and addends):
+        return summary_rows
+    # "Total" could also be a label, so a row with both times must match the other rows, apart from rounding.
+    sums, means = np.sum(addends, axis=0), np.mean(addends, axis=0)
+    for location in markers.keys() & valid_times.keys():
+        if np.allclose(times[location], means if markers[location]["mean"] else sums, rtol=0, atol=0.0051):
+            summary_rows.add(location)
+    if not markers and _ends_with_unlabelled_total(columns, times):
+        summary_rows.add(next(reversed(times)))
+    return summary_rows
+
+
+def _ends_with_unlabelled_total(columns: list[Column], times: dict[str, tuple[float, float]]) -> bool:
+    """Return whether the last row holds the sums of the others, and is the only one with no cell in a text column."""
+    *earlier_rows, last_row = times
+    text_columns = [column for column in columns if not column.matches_pattern(_NON_TEXT)]
+    if times.keys() - {location for column in text_columns for location in column.cells} != {last_row}:
+        return False
+    addends = [times[location] for location in earlier_rows]
+    # The sums of only two rows can be the times of the next event by chance.
+    if len(addends) < 2 or (len(addends) == 2 and times[last_row][0] >= np.max(addends)):
+        return False
+    return bool((np.isclose(times[last_row], np.sum(addends, axis=0), rtol=1e-9) | np.isnan(times[last_row])).all())
 
 
 def _find_named_column(columns: list[Column], name: str) -> Column:
@@ -135,7 +151,11 @@ def _may_name_recordings(column: Column) -> bool:
 
 def _find_recording_column(columns: list[Column], is_recording: Callable[[str], bool]) -> Column:
     """Return the column that names recordings, by its header or its cells, or an empty column."""
-    columns = [column for column in columns if column.key != "label" and not column.matches_pattern(_MISSING)]
+    columns = [
+        column
+        for column in columns
+        if column.key not in ("label", "annotation") and not column.matches_pattern(_MISSING)
+    ]
     named = [column for column in columns if headers.RECORDING_KEY.fullmatch(column.key)]
     unknown = filter(_may_name_recordings, columns)
     matches = (

@@ -18,6 +18,7 @@ _INTEGER = re.compile(r"-?\d++")
 _NUMBER = re.compile(r"-?\d++([.,]\d++)?")
 _NANOSECONDS = re.compile(r"-?\d++[.,]\d{9}")  # Sonic Visualiser's precision; Audacity's is microseconds
 
+TEXTGRID_EMPTY_LABEL = "(no label)"  # stands for an empty label, as a blank interval is not an event
 _MAX_FIELD_LENGTH = 4096  # a file-level field is repeated for each event
 
 # Possessive quantifiers never backtrack, so tokenizing takes linear time.
@@ -133,7 +134,8 @@ def parse_textgrid(text: str, tier_name: str | None = None) -> list[Row]:
     names = [name for name, _ in tiers]
     if tier_name is not None and tier_name not in names:
         raise ValueError(f"label_column={tier_name!r} is not one of the tiers {format_names(names)}")
-    return [row for name, rows in tiers if tier_name in (None, name) for row in rows if row.label.strip()]
+    events = [row for name, rows in tiers if tier_name in (None, name) for row in rows if row.label.strip()]
+    return [row._replace(label="") if row.label == TEXTGRID_EMPTY_LABEL else row for row in events]
 
 
 def _read_tier(tokens: Iterator[re.Match[str]]) -> tuple[str, list[Row]]:

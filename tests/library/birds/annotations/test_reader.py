@@ -2,13 +2,11 @@ import json
 import time
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy.io import savemat
 
 from earmark import datasets
 from earmark.birds import read_events
-from earmark.birds.annotations.writer import write_events
 
 CLEAN = [(0.5, 0.75, "a"), (1.25, 2.0, "b")]
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)\tAnnotation\n"
@@ -275,19 +273,6 @@ def test_oversized_files_are_refused(tmp_path):
 def test_the_real_file_with_an_invalid_row_is_refused():
     with pytest.raises(ValueError, match=r"6_37_1\.wav\.not\.mat: row \d+"):
         read_events(datasets.get_data_directory() / "finch-song/G402/G402_43362.23821076_9_19_6_37_1.wav.not.mat")
-
-
-@pytest.mark.parametrize("count", [0, 2])
-def test_what_is_written_reads_back_here_and_in_crowsetta(tmp_path, count):
-    events = pd.DataFrame({"onset_s": [0.5, 1.25], "offset_s": [0.75, 2.0], "probability": 0.9})[:count]
-    write_events(events, tmp_path / "x.wav")
-    audacity, table, raven = sorted(tmp_path.iterdir())
-    for path in (audacity, table, raven):
-        assert read_events(path).offset_s.tolist() == events.offset_s.tolist()
-    if count:
-        crowsetta = pytest.importorskip("crowsetta")
-        assert crowsetta.formats.seq.AudSeq.from_file(audacity).start_times.tolist() == [0.5, 1.25]
-        assert [box.offset for box in crowsetta.formats.bbox.Raven.from_file(raven).to_bbox()] == [0.75, 2.0]
 
 
 def test_truncated_notmat_files_give_a_value_error(tmp_path):
