@@ -5,8 +5,8 @@ import os
 import sys
 from pathlib import Path
 
-from earmark_studies.polyphony.listening.design import Study
-from earmark_studies.polyphony.listening.items import DATASET_NAMES, load_stimuli
+from earmark_studies.polyphony.listening.answers import Study
+from earmark_studies.polyphony.listening.stimuli import DATASET_NAMES, load_stimuli
 from earmark_studies.runs import find_repository_root
 
 # A page in use pings its kernel, at least once a minute in a background tab, so only abandoned kernels are idle.

@@ -39,9 +39,9 @@ import os
 
 from earmark_studies import plots
 from earmark_studies.parameters import SEEDS, check_parameters
-from earmark_studies.polyphony.listening.design import Study
-from earmark_studies.polyphony.listening.items import load_stimuli
+from earmark_studies.polyphony.listening.answers import Study
 from earmark_studies.polyphony.listening.page import ListeningTest
+from earmark_studies.polyphony.listening.stimuli import load_stimuli
 from earmark_studies.polyphony.results import load_results
 from earmark_studies.runs import find_repository_root, get_recorded_directory
 

@@ -43,9 +43,7 @@ from earmark_studies.parameters import SEEDS, check_parameters
 from earmark_studies.polyphony import errors, figures
 from earmark_studies.polyphony.errors import build_category_table
 from earmark_studies.polyphony.listening import analysis
-from earmark_studies.polyphony.listening.answers import AGE_CHOICES, read_records
-from earmark_studies.polyphony.listening.design import Study
-from earmark_studies.polyphony.listening.responder import simulate_records
+from earmark_studies.polyphony.listening.answers import AGE_CHOICES, Study, read_records
 from earmark_studies.polyphony.methods import METHODS
 from earmark_studies.polyphony.results import PUBLISHED, load_results
 from earmark_studies.runs import get_recorded_directory
@@ -66,11 +64,11 @@ run = results.get_first_run(method or ("EffNetIN" if "EffNetIN" in results.metho
 
 # %%
 if answers_dir:
-    records = read_records(answers_dir)
+    listeners = analysis.Listeners(read_records(answers_dir))
 else:
     study = Study(results.runs.get_shared_parameter("dataset"), seed=seed)
-    records = simulate_records(study, analysis.group_stems_by_item(run), lambda record, view, label: 0.8)
-listeners = analysis.Listeners(records)
+    listeners = analysis.simulate_listeners(study, run, lambda record, view, label: 0.8)
+records = listeners.records
 answers = listeners.answers
 title = listeners.caption
 print(f"{title}: {len(answers)} answers to {answers['item'].nunique()} items")

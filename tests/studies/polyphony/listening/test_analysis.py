@@ -5,11 +5,10 @@ import pytest
 
 from earmark_studies.polyphony import errors
 from earmark_studies.polyphony.errors import build_category_table
-from earmark_studies.polyphony.listening.analysis import Listeners, group_stems_by_item
-from earmark_studies.polyphony.listening.answers import AGE_GROUPS, NO_AGE
-from earmark_studies.polyphony.listening.design import Study
+from earmark_studies.polyphony.listening import analysis
+from earmark_studies.polyphony.listening.analysis import Listeners
+from earmark_studies.polyphony.listening.answers import AGE_GROUPS, NO_AGE, Study
 from earmark_studies.polyphony.listening.page import format_score_html
-from earmark_studies.polyphony.listening.responder import simulate_records
 from earmark_studies.polyphony.results import load_results
 from earmark_studies.runs import get_recorded_directory
 
@@ -21,8 +20,8 @@ def results():
 
 @pytest.fixture(scope="module")
 def simulate_listeners(results):
-    stems = group_stems_by_item(results.get_first_run("VGG"))
-    return lambda probability, **sizes: Listeners(simulate_records(Study("esc10", **sizes), stems, probability))
+    run = results.get_first_run("VGG")
+    return lambda probability, **sizes: analysis.simulate_listeners(Study("esc10", **sizes), run, probability)
 
 
 def compute_p_values(listeners):
@@ -94,7 +93,7 @@ def test_machines_are_omitted_on_other_data_or_other_items(simulate_listeners, r
     other_item = replace(record.answers[0], stems={"rain": "another stem"})
     for other in (replace(record, study=Study("simulated")), replace(record, answers=[other_item])):
         assert Listeners([other]).compute_machine_accuracy(results).empty
-        assert "No machine's run covers" in format_score_html(other, results)
+        assert "run covers these clips" in format_score_html(other, results)
 
 
 def test_simulated_answers_give_no_humans_row(simulate_listeners, results):

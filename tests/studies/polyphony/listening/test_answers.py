@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from earmark_studies.polyphony.listening.answers import Answer, AnswerStore, read_records
-from earmark_studies.polyphony.listening.design import Study
+from earmark_studies.polyphony.listening.answers import Answer, AnswerStore, Study, read_records
 
 STUDY = Study("simulated")
 
@@ -41,7 +40,7 @@ def test_the_first_answer_is_kept(store):
         store.add_answer("p1", 2, create_answer(8))
 
 
-def test_concurrent_participants_get_distinct_seats_and_lose_nothing(tmp_path):
+def test_concurrent_participants_get_distinct_indices_and_lose_nothing(tmp_path):
     def run_session(window):
         code = sign_in(tmp_path, f"p{window // 2}").participant  # everyone has two windows open
         for position in range(3):
@@ -50,9 +49,9 @@ def test_concurrent_participants_get_distinct_seats_and_lose_nothing(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(run_session, range(48)))
     records = read_records(tmp_path)
-    assert sorted(record.seat for record in records) == list(range(24))
+    assert sorted(record.participant_index for record in records) == list(range(24))
     assert all(record.answers == [create_answer(0), create_answer(1), create_answer(2)] for record in records)
-    assert sign_in(tmp_path, "one-more").seat in range(24)
+    assert sign_in(tmp_path, "one-more").participant_index in range(24)
 
 
 def test_a_failed_write_leaves_the_earlier_answers(store, tmp_path, monkeypatch):

@@ -5,12 +5,10 @@ import numpy as np
 import pytest
 import soundfile
 
-from earmark_studies.polyphony.listening import media
 from earmark_studies.polyphony.listening.analysis import Listeners, group_stems_by_item
-from earmark_studies.polyphony.listening.answers import read_records
-from earmark_studies.polyphony.listening.design import Study
-from earmark_studies.polyphony.listening.items import load_stimuli
-from earmark_studies.polyphony.listening.page import ListeningTest
+from earmark_studies.polyphony.listening.answers import Study, read_records
+from earmark_studies.polyphony.listening.page import ListeningTest, encode_wav
+from earmark_studies.polyphony.listening.stimuli import load_stimuli
 from earmark_studies.polyphony.results import load_results
 from earmark_studies.runs import get_recorded_directory
 
@@ -26,7 +24,8 @@ def results():
 
 @pytest.fixture
 def open_page(results, tmp_path, monkeypatch):
-    monkeypatch.setattr(media, "render_png", lambda audio, views: b"png")  # slow; test_browser.py draws them
+    # Plots are slow; test_browser.py draws them.
+    monkeypatch.setattr(f"{ListeningTest.__module__}.render_png", lambda audio, views: b"png")
 
     def create_page(dataset="simulated"):
         study = Study(dataset, per_participant=3)
@@ -50,7 +49,7 @@ def submit_answer(page, count, **fields):
 def test_every_clip_has_the_same_size_and_peak(dataset):
     items = load_stimuli(Study(dataset, per_polyphony=5)).test
     assert np.bincount([item.polyphony for item in items]).tolist() == [0, 5, 5, 5, 5, 5, 5]
-    files = [media.encode_wav(item.render_audio()) for item in items]
+    files = [encode_wav(item.render_audio()) for item in items]
     assert len({(len(file), file[:44]) for file in files}) == 1
     assert [np.abs(soundfile.read(io.BytesIO(file))[0]).max() for file in files] == pytest.approx([1] * 30, abs=1e-4)
 
@@ -90,7 +89,7 @@ def test_the_last_selected_category_is_shown(open_page):
     screen = page.screen
     for category in screen["categories"][1:3]:
         send_action(page, "select_category", category=category, screen_id=screen["id"])
-    assert page.screen["audio"] == media.encode_wav(page.stimuli.training["stems"][category][0].render_audio())
+    assert page.screen["audio"] == encode_wav(page.stimuli.training["stems"][category][0].render_audio())
 
 
 def test_a_repeated_message_advances_one_step(open_page):

@@ -1,1 +1,1 @@
-"""The listening test of Sec. 4: its design, its items, the page, the answers and their analysis."""
+"""The listening test of Sec. 4: its stimuli, the page, the answers and their analysis."""

@@ -1,13 +1,16 @@
-"""Participant records as tables for `errors` and `figures`, and the statistics specific to listeners (Sec. 4.5.1)."""
+"""Participant records as tables, the statistics specific to listeners (Sec. 4.5), and a simulated responder."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from earmark.polyphony.assignment import VIEWS
+from earmark.polyphony.features import POLYPHONIES
 from earmark_studies.polyphony import errors
-from earmark_studies.polyphony.listening.answers import AGE_GROUPS, Answer, ParticipantRecord
+from earmark_studies.polyphony.listening.answers import AGE_GROUPS, Answer, ParticipantRecord, Study
 from earmark_studies.polyphony.results import Predictions, Results
 from earmark_studies.polyphony.scoring import compute_balanced_accuracy
 
@@ -43,7 +46,7 @@ class Listeners:
         sounds = "simulated sounds" if self.dataset == "simulated" else f"{self.dataset} items"
         return f"{self.name.lower()} (n = {self.answers.participant.nunique()}) on {sounds}"
 
-    @property
+    @cached_property
     def answers(self) -> pd.DataFrame:
         """A row for each answer."""
         rows = [
@@ -51,7 +54,11 @@ class Listeners:
             for record in self.records
             for answer in record.answers
         ]
-        return pd.DataFrame(rows, columns=["participant", "finished", *(column.name for column in fields(Answer))])
+        return pd.DataFrame(rows)
+
+    @property
+    def accuracy(self) -> float:
+        return _compute_accuracy(self.answers)
 
     @property
     def active(self) -> pd.DataFrame | None:
@@ -69,7 +76,7 @@ class Listeners:
                 "participant": record.participant,
                 "age_group": record.age_group,
                 "training_min": sum(record.training_s.values()) / 60,
-                "accuracy": _compute_accuracy(Listeners([record]).answers),
+                "accuracy": Listeners([record]).accuracy,
             }
             for record in self.records
             if record.finished
@@ -120,8 +127,42 @@ class Listeners:
         if self.simulated:
             raise ValueError("Simulated answers give no Humans row")
         table = self.compute_machine_accuracy(results).astype(float)
-        table.loc["Humans", "implicit"] = _compute_accuracy(self.answers)
+        table.loc["Humans", "implicit"] = self.accuracy
         return table
+
+
+def simulate_listeners(
+    study: Study, run: Predictions, get_detection_probability: Callable[[ParticipantRecord, str, str], float]
+) -> Listeners:
+    """Simulate a finished study on the test mixtures of `run`, to show and test the analyses. It is no hearing model.
+
+    The responder detects each class with probability `get_detection_probability(record, view, label)`. Its estimate
+    is the number detected, at least 1, and is certain with probability 1 / estimate. Its age group and training time
+    are random.
+    """
+    stems = group_stems_by_item(run)
+    items = [stems[index] for index in range(study.per_polyphony * len(POLYPHONIES))]
+    classes = sorted({label for item in items for label in item})
+    rng = np.random.default_rng([study.seed, 1])  # independent of the stream that `assign_items` uses
+    records = []
+    for participant_index, trials in study.assign_items([len(item) for item in items]).groupby("participant"):
+        record = ParticipantRecord(
+            study,
+            classes,
+            participant=f"simulated-{participant_index}",
+            age_group=AGE_GROUPS[rng.integers(len(AGE_GROUPS))],
+            participant_index=int(participant_index),
+            simulated=True,
+            training_s={"stems": round(rng.uniform(0, 600), 2)},
+            answers=[],
+        )
+        for index, view in trials[["item", "view"]].itertuples(index=False):
+            detections = [rng.random() < get_detection_probability(record, view, label) for label in items[index]]
+            estimate = max(1, int(sum(detections)))
+            certain = rng.random() < 1 / estimate
+            record.answers.append(Answer(index, view, len(items[index]), items[index], estimate, certain))
+        records.append(record)
+    return Listeners(records)
 
 
 def group_stems_by_item(run: Predictions) -> dict[int, dict[str, str]]:

@@ -1,26 +1,27 @@
-"""Answers on disk: one JSON file for each participant, which is also what they download.
+"""A study's settings and answers: one JSON file for each participant, which is also what they download.
 
 A file is replaced atomically, under a lock, so a dead kernel or a second window loses and duplicates nothing.
-The field names of `ParticipantRecord`, `Study` and `Answer` are the stored keys.
+The fields of `Study`, `Answer` and `ParticipantRecord`, or their aliases, are the stored keys.
 """
 
 import json
 import re
 import zlib
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
+import pandas as pd
 from filelock import FileLock
+from numpy.typing import ArrayLike
 from pydantic import Field, NonNegativeInt, TypeAdapter, ValidationError
 
 from earmark.io.files import is_hidden, write_atomically
-from earmark.polyphony.assignment import VIEWS
+from earmark.polyphony.assignment import VIEWS, assign_items
 from earmark.polyphony.features import POLYPHONIES
 from earmark.validation import check_choice
 from earmark_studies.downloads import get_dataset_name
-from earmark_studies.polyphony.listening.design import Study
 
 FORMAT_VERSION = 1
 FILE_PATTERN = "listener-*.json"
@@ -30,6 +31,21 @@ AGE_CHOICES = (*AGE_GROUPS, NO_AGE)
 
 type Polyphony = Annotated[int, Field(ge=min(POLYPHONIES), le=max(POLYPHONIES))]
 type Duration = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+@dataclass(frozen=True)
+class Study:
+    """The settings that fix a study's items and their assignment (Sec. 4.4). The default sizes are the paper's."""
+
+    dataset: str
+    per_polyphony: int = 15
+    participants: int = 24
+    per_participant: int = 15
+    seed: int = 0
+
+    def assign_items(self, polyphony: ArrayLike) -> pd.DataFrame:
+        """Call `earmark.polyphony.assign_items` with these settings."""
+        return assign_items(polyphony, self.participants, self.per_participant, self.seed)
 
 
 @dataclass(frozen=True)
@@ -49,13 +65,13 @@ class Answer:
 
 @dataclass(frozen=True)
 class ParticipantRecord:
-    """One participant's answers, in the order given. `seat` is the `participant` index of `assign_items`."""
+    """One participant's answers, in the order given."""
 
     study: Study
     classes: list[str]
-    participant: str
+    participant: str  # the code
     age_group: str
-    seat: NonNegativeInt
+    participant_index: Annotated[NonNegativeInt, Field(alias="seat")]  # in the table of `assign_items`
     simulated: bool  # of the responder, not the audio; no default, so that a file without it is rejected
     training_s: dict[str, Duration]
     answers: list[Answer]
@@ -75,7 +91,8 @@ class ParticipantRecord:
         return _get_file_name(self.participant)
 
     def to_json(self) -> str:
-        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1) + "\n"
+        fields = RECORD_ADAPTER.dump_python(self, by_alias=True)
+        return json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=1) + "\n"
 
 
 RECORD_ADAPTER = TypeAdapter(ParticipantRecord)
@@ -96,17 +113,18 @@ class AnswerStore:
     def __init__(self, parent: str | Path, study: Study) -> None:
         self.directory = Path(parent).expanduser() / get_dataset_name(study.dataset)
         self.study = study
+        self._lock = FileLock(self.directory / ".lock", timeout=30)
 
     def sign_in(self, code: str, age_group: str, classes: list[str]) -> ParticipantRecord:
-        """Return the participant's record. A new code gets a new record, with a least used `seat`."""
+        """Return the participant's record. A new code gets a new record, with a least used index."""
         code = normalize_code(code)
         check_choice("The age group", age_group, AGE_CHOICES)
         self.directory.mkdir(parents=True, exist_ok=True)
-        with self._create_lock():
+        with self._lock:
             if not (self.directory / _get_file_name(code)).exists():
-                seat = self._select_seat(code)
+                index = self._select_participant_index(code)
                 record = ParticipantRecord(
-                    self.study, classes, code, age_group, seat, simulated=False, training_s={}, answers=[]
+                    self.study, classes, code, age_group, index, simulated=False, training_s={}, answers=[]
                 )
                 self._write_record(code, record)
             record = self._read_record(code)
@@ -116,7 +134,7 @@ class AnswerStore:
 
     def add_training_time(self, code: str, step: str, duration_s: float) -> ParticipantRecord:
         """Add `duration_s` to the time spent in a training step, and return the updated record."""
-        with self._create_lock():
+        with self._lock:
             record = self._read_record(code)
             record.training_s[step] = round(record.training_s.get(step, 0) + duration_s, 2)
             self._write_record(code, record)
@@ -124,7 +142,7 @@ class AnswerStore:
 
     def add_answer(self, code: str, position: int, answer: Answer) -> ParticipantRecord:
         """Save `answer` unless `position` already has one, and return the updated record."""
-        with self._create_lock():
+        with self._lock:
             record = self._read_record(code)
             if position > len(record.answers):
                 raise ValueError(f"{record.file_name} lacks earlier answers. Reload the page and sign in again")
@@ -133,24 +151,21 @@ class AnswerStore:
                 self._write_record(code, record)
         return record
 
-    def _select_seat(self, code: str) -> int:
-        seat_by_participant = {}
+    def _select_participant_index(self, code: str) -> int:
+        index_by_code = {}
         for path in self.directory.glob(FILE_PATTERN):
             try:
                 record = read_record(path)
             except ValueError, OSError:
                 continue  # must not block other participants; its own code and `read_records` report the error
             self._check_study(record, path)
-            seat_by_participant[record.participant] = record.seat
-        usage_counts = Counter(seat_by_participant.values())
+            index_by_code[record.participant] = record.participant_index
+        usage_counts = Counter(index_by_code.values())
         # The search starts at an index derived from the code. Otherwise all participants with a directory of their
         # own, as on Binder, would get the same items.
         start = zlib.crc32(code.encode())
-        seats = [(start + offset) % self.study.participants for offset in range(self.study.participants)]
-        return min(seats, key=lambda seat: usage_counts[seat])
-
-    def _create_lock(self) -> FileLock:
-        return FileLock(self.directory / ".lock", timeout=30)
+        indices = [(start + offset) % self.study.participants for offset in range(self.study.participants)]
+        return min(indices, key=lambda index: usage_counts[index])
 
     def _check_study(self, record: ParticipantRecord, path: Path) -> None:
         if record.study != self.study:

@@ -1,6 +1,7 @@
 """The kernel half of the test page; page.js draws it. True counts stay here until the last answer is saved."""
 
 import base64
+import io
 import time
 from collections.abc import Sequence
 from html import escape
@@ -8,15 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import anywidget
+import numpy as np
+import soundfile
 import traitlets
+from matplotlib.figure import Figure
 
-from earmark.polyphony.features import POLYPHONIES
-from earmark_studies.polyphony import errors
-from earmark_studies.polyphony.listening import media
+from earmark.polyphony.features import DURATION_S, POLYPHONIES, SAMPLE_RATE
+from earmark_studies.polyphony import errors, figures
 from earmark_studies.polyphony.listening.analysis import Listeners
-from earmark_studies.polyphony.listening.answers import AGE_CHOICES, Answer, AnswerStore, ParticipantRecord
-from earmark_studies.polyphony.listening.design import Study
-from earmark_studies.polyphony.listening.items import Item, StimulusSet
+from earmark_studies.polyphony.listening.answers import AGE_CHOICES, Answer, AnswerStore, ParticipantRecord, Study
+from earmark_studies.polyphony.listening.stimuli import Item, StimulusSet
 from earmark_studies.polyphony.results import Results
 
 STEP_TITLES = {"stems": "Training 1 of 2: single sounds", "mixtures": "Training 2 of 2: mixtures"}
@@ -132,7 +134,7 @@ class ListeningTest(anywidget.AnyWidget):
 
     def _get_trial(self) -> tuple[int, str]:
         """Return the item index and the view of the first unanswered trial."""
-        trials = self.assignment[self.assignment.participant == self.record.seat]
+        trials = self.assignment[self.assignment.participant == self.record.participant_index]
         trial = trials.iloc[len(self.record.answers)]
         return int(trial["item"]), str(trial["view"])
 
@@ -165,8 +167,31 @@ class ListeningTest(anywidget.AnyWidget):
 
 
 def _encode_media(item: Item, views: Sequence[str]) -> dict[str, bytes | None]:
+    """Return raw bytes, with no name, title or scale that depends on the item."""
     audio = item.render_audio()
-    return {"audio": media.encode_wav(audio), "image": media.render_png(audio, views) if views else None}
+    return {"audio": encode_wav(audio), "image": render_png(audio, views) if views else None}
+
+
+def encode_wav(audio: np.ndarray) -> bytes:
+    """Encode as 16-bit PCM, as the size of a compressed file would grow with the polyphony."""
+    file = io.BytesIO()
+    soundfile.write(file, audio, SAMPLE_RATE, "PCM_16", format="WAV")
+    return file.getvalue()
+
+
+def render_png(audio: np.ndarray, views: Sequence[str]) -> bytes:
+    """Plot the views "waveform" and "mel", one above the other on the same time axis."""
+    figure = Figure(figsize=(7, 1 + 1.4 * len(views)), layout="constrained")
+    for view, ax in zip(views, figure.subplots(len(views), squeeze=False)[:, 0], strict=True):
+        if view == "mel":
+            figures.draw_mel(ax, audio)
+        else:
+            ax.plot(np.arange(len(audio)) / SAMPLE_RATE, audio, linewidth=0.5)
+            ax.set(xlim=(0, DURATION_S), ylim=(-1, 1), xlabel="Time (s)", ylabel="Amplitude")
+            ax.label_outer()
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=100)
+    return file.getvalue()
 
 
 def format_score_html(record: ParticipantRecord, results: Results) -> str:
@@ -174,20 +199,20 @@ def format_score_html(record: ParticipantRecord, results: Results) -> str:
     listener = Listeners([record])
     answers = listener.answers
     machine_accuracy = listener.compute_machine_accuracy(results)
-    scores = {"You": errors.summarize_answers(answers).accuracy}
-    scores["The paper's listeners (published, on USM)"] = errors.PUBLISHED_SUMMARY["accuracy"]
+    scores = {
+        "You": listener.accuracy,
+        "The paper's listeners (published, on USM)": errors.PUBLISHED_SUMMARY["accuracy"],
+    }
     for (method, task), accuracy in machine_accuracy.stack().dropna().items():
         scores[f"{method}, {task} count, on your clips"] = accuracy
     rows = "".join(f"<tr><td>{escape(name)}</td><td>{score:.2f}</td></tr>" for name, score in scores.items())
-    note = "No machine's run covers these clips."
-    if not machine_accuracy.empty:
-        note = f"Machines: {escape(results.runs.caption)}."
+    note = "No machine's run covers these clips" if machine_accuracy.empty else f"Machines: {results.runs.caption}"
     correct_count = (answers.estimate == answers.truth).sum()
     data_url = "data:application/json;base64," + base64.b64encode(record.to_json().encode()).decode()
     return (
         f"<p>You counted {correct_count} of {len(answers)} clips right. Balanced accuracy weighs each true count "
         f"equally; guessing gives about {1 / len(POLYPHONIES):.2f}. So few clips give only a rough score.</p>"
-        f"<table><tr><th></th><th>Balanced accuracy</th></tr>{rows}</table><p>{note}</p>"
+        f"<table><tr><th></th><th>Balanced accuracy</th></tr>{rows}</table><p>{escape(note)}.</p>"
         f'<p><a download="{record.file_name}" href="{data_url}">Download your answers</a>. '
         "On Binder, this is the only copy that lasts.</p>"
     )

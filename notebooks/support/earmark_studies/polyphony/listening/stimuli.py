@@ -15,7 +15,7 @@ from earmark_studies.parameters import list_dataset_choices
 from earmark_studies.polyphony.data import usm
 from earmark_studies.polyphony.data.catalog import list_stem_datasets, load_stems
 from earmark_studies.polyphony.data.mixing import Mixture, Stem, StemPlacement, draw_split, list_classes
-from earmark_studies.polyphony.listening.design import Study
+from earmark_studies.polyphony.listening.answers import Study
 
 USM_STIMULI = "usm-stimuli"
 DATASET_NAMES = (*list_stem_datasets(), USM_STIMULI)
