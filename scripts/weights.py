@@ -15,8 +15,7 @@ def train_network(notebook: str, file_name: str, **parameters: Any) -> Path:
     if find_pending_jobs([job]):
         report_path = job.output_dir / f"{parameters['dataset']}.ipynb"
         execute_notebook(get_notebook_path(notebook), report_path, job.notebook_parameters, sys.stderr)
-    (writer,) = job.plan_runs()
-    return writer.run_directory / f"{file_name}.safetensors"
+    return job.output_dir / job.create_experiment().run_name / f"{file_name}.safetensors"
 
 
 def export_weights(source: Path, destination: Path, calibration_source: Path | None = None) -> None:
@@ -29,7 +28,7 @@ def export_weights(source: Path, destination: Path, calibration_source: Path | N
 
 
 if __name__ == "__main__":
-    DETECTOR = ("birds/11_general_detector", "earmark-fold1")
+    DETECTOR = ("batch/train_detector", "earmark-fold1")
     export_weights(train_network(*DETECTOR, dataset="everything"), SHIPPED_WEIGHTS / "detector.safetensors")
     export_weights(train_network(*DETECTOR, dataset="pretraining", steps=3000, second_stage=False), PRETRAINED_WEIGHTS)
 

@@ -5,7 +5,7 @@ import pytest
 
 from earmark.polyphony.loading import load_counter
 from earmark_studies.birds import results as birds
-from earmark_studies.birds.experiments import SCENE_COLUMNS, load_cells
+from earmark_studies.birds.results import SCENE_COLUMNS, load_cells
 from earmark_studies.polyphony.results import load_results
 from earmark_studies.runs import get_recorded_directory
 

@@ -15,12 +15,13 @@ import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from earmark.io.files import write_atomically
+from earmark.validation import check_choice
 
+DEVICES = ("auto", "cpu", "cuda")
+SEEDS = range(2**31)
 SAVE_INTERVAL_S = 120
-
 CUDA_SYNC_STEPS = 50  # reading a loss blocks until the GPU is idle, so losses are read in groups
 
 
@@ -31,7 +32,7 @@ class TrainingState:
     step: int = 0
     elapsed_s: float = 0.0
     first_loss: float = math.nan
-    losses: list[float] = field(default_factory=list)  # since the last check
+    losses: list[float] = field(default_factory=list)  # since the last validation
     history: list[dict[str, float]] = field(default_factory=list)
     best_score: float = -math.inf
     best_weights: dict[str, Tensor] = field(default_factory=dict)
@@ -105,6 +106,7 @@ def _set_rng_states(states: dict[str, Tensor]) -> None:
 
 def select_device(name: str) -> torch.device:
     """Resolve "auto", "cpu" or "cuda"."""
+    check_choice("device", name, DEVICES)
     if name == "cuda" and not torch.cuda.is_available():
         raise ValueError("device is 'cuda', but PyTorch finds no GPU here. Use 'auto' or 'cpu'")
     torch.backends.cudnn.deterministic = True
@@ -118,12 +120,13 @@ def count_parameters(model: nn.Module) -> int:
 
 def train_model(
     model: nn.Module,
-    batch_loss: Callable[[], Tensor],
+    compute_batch_loss: Callable[[], Tensor],
     *,
     steps: int,
     learning_rate: float = 1e-3,
     validate: Callable[[], float] | None = None,
-    checks: int = 8,
+    validation_count: int = 8,
+    keep_best: bool = True,
     label: str = "Training",
     checkpoint_path: Path | None = None,
     skip_batch: Callable[[], object] = lambda: None,
@@ -132,12 +135,14 @@ def train_model(
 
     Parameters
     ----------
-    batch_loss
+    compute_batch_loss
         Draws a batch and returns its loss.
     validate
-        Scores the model on validation data; higher is better. The best of the checked states is kept.
-    checks
+        Scores the model on validation data; higher is better.
+    validation_count
         How many times, evenly spaced, to log and validate.
+    keep_best
+        Whether to end with the best of the validated states, or with the last.
     checkpoint_path
         Where to keep the state, and to resume from: see `RunWriter.create_checkpoint_path`.
     skip_batch
@@ -145,19 +150,21 @@ def train_model(
 
     Returns
     -------
-    A row for each check: `step`, the mean `loss` since the last check, and `validation`. `attrs["training_s"]` is
+    A row for each validation: `step`, the mean `loss` since the one before, and `validation`. `attrs["training_s"]` is
     the wall time in seconds, including validation and the time before a resume.
     """
+    from tqdm import tqdm
+
     optimizer = torch.optim.Adam(model.parameters(), learning_rate, fused=True)
-    checkpointer = Checkpointer(checkpoint_path, model, optimizer, (label, steps, learning_rate, checks))
+    checkpointer = Checkpointer(checkpoint_path, model, optimizer, (label, steps, learning_rate, validation_count))
     state = TrainingState()
-    check_steps = {math.ceil(steps * (index + 1) / checks) for index in range(checks)}
+    validation_steps = {math.ceil(steps * (index + 1) / validation_count) for index in range(validation_count)}
     unread_losses: list[Tensor] = []
     start_time = time.monotonic()
     model.train()
     with tqdm(total=steps, desc=label, leave=False, mininterval=1) as progress_bar:
         while state.step < steps:
-            loss = batch_loss()
+            loss = compute_batch_loss()
             if state.step == 0:
                 state = checkpointer.resume(loss.item()) or TrainingState(first_loss=loss.item())
                 if state.step > 0:
@@ -172,16 +179,16 @@ def train_model(
             optimizer.step()
             state.step += 1
             unread_losses.append(loss.detach())
-            if loss.is_cuda and len(unread_losses) < CUDA_SYNC_STEPS and state.step not in check_steps:
+            if loss.is_cuda and len(unread_losses) < CUDA_SYNC_STEPS and state.step not in validation_steps:
                 continue
             _record_losses(unread_losses, state, label)
             unread_losses.clear()
-            if state.step in check_steps:
+            if state.step in validation_steps:
                 _record_validation(model, validate, state)
             state.elapsed_s = time.monotonic() - start_time
             checkpointer.save(state, force=state.step == steps)
             progress_bar.update(state.step - progress_bar.n)
-    if state.best_weights:
+    if keep_best and state.best_weights:
         model.load_state_dict(state.best_weights)
     model.eval()
     history = pd.DataFrame(state.history)

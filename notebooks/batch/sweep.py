@@ -40,15 +40,15 @@ import pandas as pd
 
 from earmark.runs import find_runs
 from earmark_studies import cluster
-from earmark_studies.birds.experiments import NAMED_GRIDS, create_named_jobs
-from earmark_studies.jobs import PLAN_FUNCTIONS, create_grid_jobs, find_pending_jobs
+from earmark_studies.birds.experiments import NAMED_GRIDS
+from earmark_studies.jobs import EXPERIMENTS, create_grid_jobs, create_named_jobs, find_pending_jobs
 from earmark_studies.parameters import check_parameters
 from earmark_studies.runs import Runs, get_output_root
 
 # %%
 check_parameters(
     globals(),
-    notebook=PLAN_FUNCTIONS,
+    notebook=EXPERIMENTS,
     grid=NAMED_GRIDS if isinstance(grid, str) else dict,
     output_dir=str,
     scheduler=str if "://" in str(scheduler) else ["local", "slurm", "or an address such as tcp://127.0.0.1:8786"],
@@ -94,5 +94,5 @@ failed = [
 ]
 if failed:
     raise RuntimeError("\n".join([f"{len(failed)} of the jobs failed:", *failed]))
-runs = Runs(find_runs(output_directory, jobs[0].plan_runs()[0].identity["study"]))
+runs = Runs(find_runs(output_directory, EXPERIMENTS[jobs[0].notebook].study))
 runs.read_table("table", "dataset", "budget").round(2)

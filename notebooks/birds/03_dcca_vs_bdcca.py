@@ -76,7 +76,7 @@ from earmark_studies.birds.dcca.detectors import (
     create_detection_loss,
 )
 from earmark_studies.birds.dcca.probe import compute_probe_validation_score, flatten_frames
-from earmark_studies.birds.experiments import BUDGETS, plan_paper_runs
+from earmark_studies.birds.experiments import PaperExperiment
 from earmark_studies.birds.methods import METHODS, find_unsupported_methods, get_palette
 from earmark_studies.birds.results import build_cost_tables, measure_cost
 from earmark_studies.parameters import split_labels
@@ -84,10 +84,9 @@ from earmark_studies.runs import format_caption
 from earmark_studies.spec_augment import apply_spec_augment
 
 # %%
-(writer,) = plan_paper_runs(globals())  # raises ValueError for an invalid parameter
-settings = BUDGETS[budget]
-settings = replace(settings, detector_steps=detector_steps or settings.detector_steps)
-settings = replace(settings, encoder_steps=encoder_steps or settings.encoder_steps)
+experiment = PaperExperiment.from_namespace(globals())  # raises ValueError for an invalid parameter
+writer = experiment.create_writer()
+settings = experiment.sizes
 torch_device = select_device(device)
 title = plots.escape_math(f"{format_caption(dataset, budget)}, {condition}")
 palette = get_palette(METHODS)
@@ -100,9 +99,8 @@ plots.use_style()
 # and threshold. The test blocks are used once, at the end. `finch-pairs` has two folds, whose test counts are pooled.
 
 # %%
-minutes = settings.minutes | ({"unlabelled": unlabelled_minutes} if unlabelled_minutes else {})
 scene = {"vocal_share": vocal_percent / 100, "wing_flaps": wing_flaps}
-folds = load_folds(dataset, condition, minutes, ignore=split_labels(ignore), **scene)
+folds = load_folds(dataset, condition, settings.minutes, ignore=split_labels(ignore), **scene)
 if split != "time":
     folds = blocks.split_randomly(folds, copy=split == "copied", seed=seed)
 folds = [blocks.truncate_training_blocks(fold, labelled_percent) for fold in folds]
@@ -146,7 +144,7 @@ def train_network(method, network, model, compute_loss, validate, steps):
     """Train a "detector" or "encoders" network, and keep the checkpoint with the highest `validate()`."""
     is_detector = network == "detector"
     learning_rate = settings.detector_rate if is_detector else settings.encoder_rate
-    options = {"checks": min(8, math.ceil(steps / 20)), "label": f"{method} {network}", "validate": validate}
+    options = {"validation_count": min(8, math.ceil(steps / 20)), "label": f"{method} {network}", "validate": validate}
     checkpoint_path = writer.create_checkpoint_path()
     history = train_model(
         model, compute_loss, steps=steps, learning_rate=learning_rate, checkpoint_path=checkpoint_path, **options

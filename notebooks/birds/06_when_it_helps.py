@@ -42,8 +42,8 @@ import seaborn as sns
 
 from earmark_studies import plots
 from earmark_studies.birds import results
-from earmark_studies.birds.experiments import ENCODER_METHODS, SCENE_COLUMNS, load_cells
 from earmark_studies.birds.methods import METHODS, get_palette, sort_methods
+from earmark_studies.birds.results import ENCODER_METHODS, SCENE_COLUMNS, load_cells
 from earmark_studies.parameters import check_parameters
 from earmark_studies.runs import get_recorded_directory, open_runs
 

@@ -38,48 +38,39 @@ without = "nothing"  # or one idea to leave out: "teacher", "apart", "sinking", 
 ignore = ""  # your own directory only: labels to leave out, such as "n,-"
 
 # %%
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache, partial
 
-import librosa
 import matplotlib.pyplot as plt
-import numpy as np
 import pandas as pd
 import seaborn as sns
 import torch
-from sklearn.metrics import f1_score
 
-from earmark.birds import detect, released
-from earmark.birds.batches import (
-    CROP_SIZE,
-    LABEL_SIZE,
-    BirdMixer,
-    compute_detection_loss,
-    create_clip,
-    rasterize_labels,
-)
+from earmark.birds.batches import CROP_SIZE, LABEL_SIZE, BirdMixer, create_clip, rasterize_labels, train_detector
+from earmark.birds.energy import compute_otsu_logits
 from earmark.birds.events import rasterize_events
-from earmark.birds.features import HOP, SAMPLE_RATE
+from earmark.birds.features import FRAME_S, HOP, compute_levels
 from earmark.birds.models import SUBFRAMES, SyllableDetector
+from earmark.birds.recordings import divide_spans
 from earmark.io.tables import read_csv
 from earmark.model_io import load_weights
-from earmark.training import count_parameters, select_device, train_model
+from earmark.training import count_parameters, select_device
 from earmark_studies import plots
-from earmark_studies.birds import figures, results, waveforms
-from earmark_studies.birds.data.catalog import DataRequest, get_dataset, load_folds
-from earmark_studies.birds.data.tworadiobirds import load_clips
-from earmark_studies.birds.dcca import blocks
-from earmark_studies.birds.dcca.detectors import VOCAL_WEIGHT
-from earmark_studies.birds.experiments import PRETRAINED_WEIGHTS, plan_detector_runs
-from earmark_studies.birds.methods import get_palette
+from earmark_studies.birds import figures, results
+from earmark_studies.birds.data.catalog import PARTS, DataRequest, get_dataset
+from earmark_studies.birds.data.corpora import limit_band
+from earmark_studies.birds.dcca.blocks import Block, Fold, check_labels
+from earmark_studies.birds.dcca.detectors import VOCAL_WEIGHT, Detector
+from earmark_studies.birds.experiments import EARMARK_SCHEDULES, PRETRAINED_WEIGHTS, DetectorExperiment
 from earmark_studies.birds.results import build_cost_tables, measure_cost
-from earmark_studies.downloads import prepare_dataset
 from earmark_studies.parameters import split_labels
-from earmark_studies.runs import format_caption, get_recorded_directory
+from earmark_studies.runs import format_caption
 
 # %%
-[writer] = plan_detector_runs(globals())
-method, *baselines = writer.identity["parameters"]["methods"].split()
-settings = writer.identity["settings"]
+experiment = DetectorExperiment.from_namespace(globals())
+writer = experiment.create_writer()
+method, *baselines = experiment.stored_parameters["methods"].split()
+schedule = EARMARK_SCHEDULES[budget]
 torch_device = select_device(device)
 title = plots.escape_math(f"{format_caption(dataset, budget)}, {condition}")
 plots.use_style()
@@ -90,12 +81,33 @@ plots.use_style()
 # The folds are those of [03_dcca_vs_bdcca](03_dcca_vs_bdcca.ipynb), with the same band limit, but hold waveforms.
 
 # %%
-request = DataRequest(dataset, condition, settings["minutes"], ignore=split_labels(ignore))
+plan = get_dataset(dataset).plan(
+    DataRequest(dataset, condition, experiment.settings["minutes"], ignore=split_labels(ignore))
+)
 max_hz = get_dataset(dataset).max_hz
-split_into_frames = partial(waveforms.split_into_frames, max_hz=max_hz)
-folds = load_folds(dataset, condition, request.minutes, ignore=request.ignore, features=split_into_frames)
+
+
+@lru_cache(16)
+def read_span(name, start_s, stop_s):
+    return limit_band(plan.read_span(name, start_s, stop_s), max_hz)
+
+
+def read_block(block):
+    return read_span(block.recording, block.start_s, block.start_s + len(block.vocal) * FRAME_S)
+
+
+# %%
+def create_block(name, start_s, stop_s):
+    recording = read_span(name, start_s, stop_s)
+    return Block(name, start_s, torch.from_numpy(rasterize_events(recording.events, len(recording.mic) // HOP)), ())
+
+
+folds = [
+    Fold(*([create_block(*span) for span in divide_spans(spans.get(part, []))] for part in PARTS))
+    for spans in plan.folds
+]
 for fold in folds:
-    blocks.check_labels(fold)
+    check_labels(fold)
 pd.DataFrame([fold.get_durations() for fold in folds], index=range(1, len(folds) + 1)).rename_axis("seconds in fold")
 
 # %% [markdown]
@@ -126,16 +138,11 @@ print(f"{method}: {count_parameters(create_model()):,} trainable parameters")
 # %%
 omissions = {"warping": {"max_speed": 1}, "sinking": {"max_attenuation_db": 0, "equalizer_db": 0}}
 create_mixer = partial(BirdMixer, **{"max_speed": 1.2} | omissions.get(without, {}))
-plan = get_dataset(dataset).plan(request)
 
 
 def load_labelled_clips(fold_index, get_audio):
-    return [
-        create_clip(
-            waveforms.limit_band(get_audio(recording), max_hz), rasterize_labels(recording.events, len(recording.mic))
-        )
-        for recording in waveforms.iterate_training_recordings(plan, fold_index)
-    ]
+    recordings = map(read_block, folds[fold_index].train)
+    return [create_clip(get_audio(item), rasterize_labels(item.events, len(item.mic))) for item in recordings]
 
 
 # %%
@@ -156,19 +163,22 @@ histories = []
 costs = {(method, index + 1): [] for index in range(len(folds))}
 
 
-def train_detector(label, clips, view, fold_index, *, steps, batch_size, vocal_weight=VOCAL_WEIGHT):
+def compute_frame_logits(model, audio):
+    """Take the most vocal channel. A frame's centre lies between its two middle subframes."""
+    logits = torch.stack([model.predict_logits(compute_levels(channel)) for channel in audio]).amax(dim=0)
+    return logits.view(-1, SUBFRAMES)[:, 1:3].mean(dim=1)
+
+
+def train_network(label, clips, get_audio, fold_index, schedule, vocal_weight=VOCAL_WEIGHT):
     model = create_model()
-    detector = waveforms.create_detector(model, view, folds[fold_index])
-    mixer = create_mixer(clips, batch_size, torch_device)
-    schedule = {"steps": steps, "learning_rate": settings["learning_rate"], "checks": 4, "label": label}
-    resumption = {"checkpoint_path": writer.create_checkpoint_path(), "skip_batch": mixer.skip_batch}
-    history = train_model(
-        model,
-        lambda: compute_detection_loss(model, mixer.draw_batch(), vocal_weight),
-        validate=detector.compute_validation_score,
-        **schedule | resumption,
+    detector = Detector(model, lambda block: get_audio(read_block(block)), folds[fold_index], compute_frame_logits)
+    mixer = create_mixer(clips, schedule.batch_size, torch_device)
+    options = {"label": label, "validate": detector.compute_validation_score, "validation_count": 4}
+    checkpoint_path = writer.create_checkpoint_path()
+    history = train_detector(
+        model, mixer, schedule, vocal_weight=vocal_weight, checkpoint_path=checkpoint_path, **options
     )
-    costs[method, fold_index + 1].append(measure_cost(history, batch_size, CROP_SIZE // HOP))
+    costs[method, fold_index + 1].append(measure_cost(history, schedule.batch_size, CROP_SIZE // HOP))
     histories.append(history.assign(network=label))
     return detector
 
@@ -190,27 +200,26 @@ plots.draw_diagram(
 
 
 # %%
-def select_sensors(accelerometers):
-    return accelerometers.mean(0)[None] if without == "apart" else accelerometers
+def select_sensors(recording):
+    return recording.acc[None] if without == "apart" else recording.accelerometers
 
 
 def generate_pseudo_labelled_clips(fold_index):
     unlabelled = folds[fold_index].unlabelled
-    if without == "teacher" or not unlabelled or not len(unlabelled[0].acc):
+    if without == "teacher" or not unlabelled or not len(read_block(unlabelled[0]).accelerometers):
         return
-    clips = load_labelled_clips(fold_index, lambda recording: select_sensors(recording.accelerometers))
-    schedule = {"steps": settings["steps"] // 4, "batch_size": settings["batch_size"] // 2, "vocal_weight": 1}
-    teacher = train_detector("teacher", clips, lambda block: select_sensors(block.acc), fold_index, **schedule)
+    teacher_schedule = replace(schedule, steps=schedule.steps // 4, batch_size=schedule.batch_size // 2)
+    clips = load_labelled_clips(fold_index, select_sensors)
+    teacher = train_network("teacher", clips, select_sensors, fold_index, teacher_schedule, vocal_weight=1)
     for block in unlabelled:
         probability = teacher.predict_probability([block])
-        yield create_clip(waveforms.join_frames(block.mic), probability.repeat(HOP // LABEL_SIZE))
+        yield create_clip(read_block(block).mic[None], probability.repeat(HOP // LABEL_SIZE))
 
 
 # %%
 def train_student(fold_index):
     clips = [*labelled_clips[fold_index], *generate_pseudo_labelled_clips(fold_index)]
-    schedule = {"steps": settings["steps"], "batch_size": settings["batch_size"]}
-    return train_detector(method, clips, lambda block: block.mic, fold_index, **schedule)
+    return train_network(method, clips, lambda recording: recording.mic[None], fold_index, schedule)
 
 
 detectors = [] if writer.is_finished() else [train_student(index) for index in range(len(folds))]
@@ -227,7 +236,11 @@ if detectors:
 # %%
 evaluations = {method: [detector.evaluate_test_blocks() for detector in detectors]}
 if detectors and baselines:
-    evaluations["Otsu"] = [waveforms.create_otsu_detector(fold).evaluate_test_blocks(0.5) for fold in folds]
+    otsu = (
+        torch.nn.Identity(),
+        lambda block: compute_otsu_logits(read_block(block).mic, slice(None), min_contrast_db=0),
+    )
+    evaluations["Otsu"] = [Detector(*otsu, fold, lambda _, logits: logits).evaluate_test_blocks(0.5) for fold in folds]
 
 # %% tags=["nbval-ignore-output"]
 if detectors:
@@ -238,55 +251,3 @@ if detectors:
     writer.save(tables, {name: item.model for name, item in named.items()}, device=torch_device, metadata=metadata)
 print(title)
 read_csv(writer.run_directory / "table.csv").round(2)
-
-# %% [markdown]
-# ## The recorded results
-#
-# From here on, the notebook reads the recorded runs on real finches, whatever its parameters. Every method uses the
-# microphone alone at test time. `finch-song` has no accelerometers, and five labelled files.
-
-# %%
-runs = {
-    "finch-pairs, ": get_recorded_directory("birds/finch-pairs"),
-    "finch-song, ": get_recorded_directory("studies/finch-song"),
-}
-scores = pd.concat(
-    results.compute_frame_scores(results.load_runs(path).read_table("counts", "condition", "seed")).assign(data=name)
-    for name, path in runs.items()
-).query("method != 'DCRNN*'")
-scores = scores.assign(test=scores.data + scores.condition)
-print("Frame F1, mean over seeds: real data, standard budget")
-print("Seeds:", scores.groupby("data").seed.nunique().rename(lambda name: name.strip(", ")).to_dict())
-scores.pivot_table(index="test", columns="method", values="f1", sort=False).round(3).astype(object).fillna("")
-
-# %%
-palette = get_palette(scores.method)
-ax = sns.barplot(scores.reset_index(), x="test", y="f1", hue="method", palette=palette, errorbar=("pi", 100))
-ax.set(title="Real data, standard budget. Lines: the range over seeds", xlabel="", ylabel="Frame F1", ylim=(0, 1))
-sns.move_legend(ax, "upper left", bbox_to_anchor=(1, 1), title=None)
-plt.show()
-
-# %% [markdown]
-# ## On the paper's own clips
-#
-# The shipped detector was not trained on TwoRadioBirds. The release holds only spectrograms, so we estimate waveforms
-# from the 11 labelled ones (Griffin and Lim, 1984). The authors' DCRNN may have been trained on them. These are 44 s of
-# audio, so see [05_released_models](05_released_models.ipynb) for how wide the intervals are.
-
-
-# %%
-def detect_frames(db, method):
-    audio = librosa.griffinlim(10 ** (db / 20), hop_length=HOP, rng=0)
-    events = detect(np.pad(audio, HOP // 2, "reflect"), sample_rate=SAMPLE_RATE, method=method)
-    return rasterize_events(events, db.shape[1])
-
-
-# %% tags=["nbval-ignore-output"]
-if reason := released.get_unavailable_reason():
-    print(f"The released models are skipped: {reason}")
-elif prepare_dataset(released.DATASET, download=False):
-    mic = load_clips("labelled", "mic")
-    estimates = {name: np.stack([detect_frames(db, name) for db in mic]) for name in ("earmark", "Otsu")}
-    estimates["DCRNN, released"] = released.predict("mic", mic) > 0.5
-    for name, frames in estimates.items():
-        print(f"{name}: frame F1 {f1_score(load_clips('labelled', 'labels').flatten() > 0.5, frames.flatten()):.2f}")

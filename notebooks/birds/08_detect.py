@@ -152,7 +152,7 @@ labels.value_counts().to_frame("events").T
 # %% tags=["nbval-ignore-output"]
 rows = []
 for mic, reference in annotations.items():
-    frame_counts = count_frame_matches(reference, events[mic], frames=int(durations_s[mic] / FRAME_S))
+    frame_counts = count_frame_matches(reference, events[mic])
     event_counts = count_event_matches(reference, events[mic])
     rows += [{"unit": "frame", **asdict(frame_counts)}, {"unit": "event", **asdict(event_counts)}]
 if rows:

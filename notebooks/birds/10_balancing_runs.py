@@ -65,20 +65,15 @@ from earmark_studies.birds.dcca.probe import (
     flatten_frames,
     score_probe,
 )
-from earmark_studies.birds.experiments import (
-    ENCODER_METHODS,
-    MAP_CONDITIONS,
-    OPTIONS,
-    get_map_budget,
-    plan_balancing_runs,
-    write_probe_table,
-)
+from earmark_studies.birds.experiments import MAP_CONDITIONS, OPTIONS, BalancingExperiment
 from earmark_studies.birds.methods import get_palette
+from earmark_studies.birds.results import ENCODER_METHODS, write_probe_table
 from earmark_studies.runs import format_caption
 
 # %%
-(writer,) = plan_balancing_runs(globals())
-settings = get_map_budget(dataset, budget)
+experiment = BalancingExperiment.from_namespace(globals())
+writer = experiment.create_writer()
+settings = experiment.sizes
 torch_device = select_device(device)
 definitions = load_definitions()
 plots.use_style()
@@ -102,7 +97,7 @@ def train_teacher(fold):
     torch.manual_seed(0)
     teacher = Detector(DCRNN().to(torch_device), lambda block: block.acc, fold)
     compute_loss = create_detection_loss(teacher.model, fold, teacher.view)
-    schedule = {"steps": settings.teacher_steps, "learning_rate": settings.teacher_rate, "checks": 5}
+    schedule = {"steps": settings.teacher_steps, "learning_rate": settings.teacher_rate, "validation_count": 5}
     train_model(teacher.model, compute_loss, **schedule, validate=teacher.compute_validation_score, label="Teacher")
     return teacher
 
@@ -171,7 +166,11 @@ def train_encoders(method, seed, clips, teacher_logits, labelled):
         checks.append(probe_encoder(pair["mic"], labelled))
         return len(checks)  # increasing, so that the last checkpoint is kept
 
-    schedule = {"steps": settings.encoder_steps, "learning_rate": settings.encoder_rate, "checks": settings.checks}
+    schedule = {
+        "steps": settings.encoder_steps,
+        "learning_rate": settings.encoder_rate,
+        "validation_count": settings.checks,
+    }
     compute_loss = create_loss(method, pair, clips, teacher_logits)
     history = train_model(pair, compute_loss, **schedule, validate=record_scores, label=f"{method}, seed {seed}")
     return pair, pd.DataFrame(checks).assign(seed=seed, step=history.step)

@@ -54,7 +54,7 @@ from earmark_studies.polyphony import scoring
 from earmark_studies.polyphony.data import mixing
 from earmark_studies.polyphony.data.catalog import load_splits
 from earmark_studies.polyphony.data.mixing import SPLITS, list_classes
-from earmark_studies.polyphony.experiments import get_sizes, plan_paper_runs, split_methods
+from earmark_studies.polyphony.experiments import PaperExperiment
 from earmark_studies.polyphony.networks import pann, yamnet
 from earmark_studies.polyphony.networks.classifiers import build_efficientnet, build_vgg
 from earmark_studies.polyphony.networks.inputs import Spectrograms
@@ -64,9 +64,9 @@ from earmark_studies.runs import format_caption
 from earmark_studies.spec_augment import apply_grid_distortion, apply_spec_augment
 
 # %%
-planned_writers = plan_paper_runs(globals())  # validates the parameters
-writers = dict(zip(split_methods(methods), planned_writers, strict=True))
-sizes = get_sizes(budget, schedule)
+experiment = PaperExperiment.from_namespace(globals())  # validates the parameters
+writers = {run.methods: run.create_writer() for run in experiment.list_runs()}
+sizes = experiment.sizes
 torch_device = select_device(device)
 plots.use_style()
 
@@ -154,7 +154,7 @@ def train_task(model, load_inputs, task, method):
         return -criteria[task](predict_logits(model, load_inputs, "validation"), targets[task]["validation"]).item()
 
     options = {
-        "checks": sizes.checks,
+        "validation_count": sizes.checks,
         "label": f"{method}, {task}",
         "checkpoint_path": writers[method].create_checkpoint_path(),
     }
@@ -314,7 +314,11 @@ def fit_yolo(model, method):
         return scoring.compute_map(targets["implicit"]["validation"], model.predict_scores(yolo_inputs["validation"]))
 
     model.set_batch_norm_momentum(sizes.yolo_steps)
-    options = {"checks": sizes.checks, "label": method, "checkpoint_path": writers[method].create_checkpoint_path()}
+    options = {
+        "validation_count": sizes.checks,
+        "label": method,
+        "checkpoint_path": writers[method].create_checkpoint_path(),
+    }
     return train_model(model, compute_batch_loss, steps=sizes.yolo_steps, validate=validate, **options)
 
 

@@ -57,7 +57,7 @@ from earmark_studies.polyphony.data import mixing
 from earmark_studies.polyphony.data.augmentation import Remixer, augment_stem, mask_high_bands
 from earmark_studies.polyphony.data.catalog import load_splits
 from earmark_studies.polyphony.data.mixing import list_classes
-from earmark_studies.polyphony.experiments import BUDGETS, EARMARK_BATCH, count_counter_steps, plan_counter_runs
+from earmark_studies.polyphony.experiments import BUDGETS, EARMARK_BATCH, CounterExperiment
 from earmark_studies.polyphony.networks.yamnet import copy_yamnet_weights
 from earmark_studies.polyphony.results import COUNT_COLUMNS, Predictions
 from earmark_studies.polyphony.scoring import (
@@ -68,9 +68,10 @@ from earmark_studies.polyphony.scoring import (
 from earmark_studies.runs import format_caption
 
 # %%
-(writer,) = plan_counter_runs(globals())  # validates the parameters
+experiment = CounterExperiment.from_namespace(globals())  # validates the parameters
+writer = experiment.create_writer()
 sizes = BUDGETS[budget]
-step_count = count_counter_steps(budget, percent)
+step_count = experiment.settings["steps"]
 torch_device = select_device(device)
 caption = format_caption(dataset, budget)
 plots.use_style()

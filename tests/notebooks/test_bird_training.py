@@ -21,7 +21,7 @@ from earmark.losses import cca_loss
 from earmark.runs import find_single_run, read_description
 from earmark_studies.birds.data.cage_simulator import simulate_cage
 from earmark_studies.birds.data.catalog import DATASETS, Dataset, plan_recordings
-from earmark_studies.birds.experiments import BUDGETS, plan_paper_runs
+from earmark_studies.birds.experiments import BUDGETS, PaperExperiment
 from earmark_studies.birds.methods import METHODS, Method
 from earmark_studies.birds.results import summarize_costs
 from notebook_runner import read_file_contents, run_in_process, run_with_papermill
@@ -149,10 +149,10 @@ def test_a_row_without_a_training_cell_is_an_error(tmp_path):
 
 def test_a_new_dataset_whose_audio_changes_does_not_reuse_its_run(trained, monkeypatch):
     monkeypatch.setitem(BUDGETS, "quick", trained["settings"])
-    assert plan_paper_runs(trained)[0].is_finished()
+    assert PaperExperiment.from_namespace(trained).create_writer().is_finished()
     monkeypatch.setitem(DATASETS, "aviary", Dataset(lambda request: plan_recordings([simulate_recording("e")])))
     with pytest.raises(FileExistsError, match="loader_checksum"):
-        plan_paper_runs(trained)
+        PaperExperiment.from_namespace(trained).create_writer()
 
 
 def test_the_teachers_labels_train_a_detector_with_dropout(tmp_path):
@@ -182,9 +182,7 @@ def test_a_directory_trains_once_and_detect_takes_its_run(tmp_path, monkeypatch)
     run_in_process(NOTEBOOK, dataset=directory, output_dir=tmp_path / "runs")
     run_directory = find_single_run(tmp_path / "runs", "birds")
     assert list(read_description(run_directory)["skipped"]) == ["DCRNN*", "DCCA", "b-DCCA", "fb-DCCA"]
-    counts = count_frame_matches(
-        read_events(directory / "c.csv"), detect(directory / "c.wav", run=run_directory), frames=2250
-    )
+    counts = count_frame_matches(read_events(directory / "c.csv"), detect(directory / "c.wav", run=run_directory))
     assert counts.f1 > 0.5
     assert counts.f1 == pytest.approx(read_csv(run_directory / "table.csv").f1[0], abs=0.03)
 

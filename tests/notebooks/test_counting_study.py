@@ -13,13 +13,14 @@ from earmark import datasets, training
 from earmark.model_io import read_metadata
 from earmark.polyphony import count
 from earmark.training import Checkpointer
+from earmark_studies.methods import UNKNOWN_COLOUR
 from earmark_studies.polyphony import experiments as budgets
 from earmark_studies.polyphony import experiments as plans
 from earmark_studies.polyphony.data import mixing
 from earmark_studies.polyphony.data.catalog import DATASETS, Dataset, load_stems
 from earmark_studies.polyphony.data.mixing import Stem
 from earmark_studies.polyphony.experiments import BUDGETS, EARMARK_STEPS
-from earmark_studies.polyphony.methods import METHODS, UNKNOWN_COLOUR, Method, get_palette
+from earmark_studies.polyphony.methods import METHODS, Method, get_palette
 from earmark_studies.polyphony.networks import yamnet
 from earmark_studies.polyphony.results import load_results
 from earmark_studies.runs import get_recorded_directory

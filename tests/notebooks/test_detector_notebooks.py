@@ -1,4 +1,4 @@
-"""07_beyond, 08_detect, 09_finetune and 11_general_detector."""
+"""07_beyond, 08_detect, 09_finetune and train_detector."""
 
 import numpy as np
 import pytest
@@ -6,20 +6,16 @@ import soundfile
 import torch
 
 from earmark.birds import detect, read_events
+from earmark.birds.batches import Schedule
 from earmark.birds.features import SAMPLE_RATE
+from earmark.birds.finetuning import SCHEDULES as FINE_TUNING_SCHEDULES
+from earmark.birds.loading import find_initial_weights
 from earmark.birds.scoring import count_frame_matches
 from earmark.io.tables import read_csv
 from earmark.model_io import SHIPPED_WEIGHTS, read_metadata, read_weights
 from earmark.runs import find_single_run, read_description
 from earmark_studies.birds.data.cage_simulator import simulate_cage
-from earmark_studies.birds.experiments import (
-    EARMARK_SCHEDULES,
-    FINE_TUNING_SCHEDULES,
-    Schedule,
-    find_initial_weights,
-    plan_detector_runs,
-)
-from earmark_studies.jobs import read_default_parameters
+from earmark_studies.birds.experiments import EARMARK_SCHEDULES, DetectorExperiment
 from notebook_runner import read_file_contents, run_in_process
 
 pytestmark = pytest.mark.slow
@@ -54,24 +50,24 @@ def write_song(directory, *, padding_s):
     return directory
 
 
-def run_until_recorded_results(name, **parameters):
-    return run_in_process(f"birds/{name}", stop_at="## The recorded results", device="cpu", **parameters)
+def run_on_cpu(name, **parameters):
+    return run_in_process(name, device="cpu", **parameters)
 
 
 @pytest.mark.parametrize(("has_sensors", "vocal_share"), [(False, 0.02), (True, 0.1)])
 def test_detector_trains_on_a_directory_once_and_detect_takes_its_run(tmp_path, has_sensors, vocal_share):
     directory = write_cage_directory(tmp_path / "my birds", has_sensors=has_sensors, vocal_share=vocal_share)
     parameters = {"dataset": directory, "output_dir": tmp_path / "runs"}
-    run_until_recorded_results("07_beyond", **parameters)
+    run_on_cpu("birds/07_beyond", **parameters)
     run = find_single_run(tmp_path / "runs", "birds")
     assert not read_description(run)["skipped"]
     assert ("teacher" in read_csv(run / "training.csv").network.tolist()) == has_sensors
-    counts = count_frame_matches(read_events(directory / "c.csv"), detect(directory / "c.wav", run=run), frames=3000)
+    counts = count_frame_matches(read_events(directory / "c.csv"), detect(directory / "c.wav", run=run))
     assert counts.f1 > 0.5
     assert counts.f1 == pytest.approx(read_csv(run / "table.csv").f1[0], abs=0.03)
 
     stored = read_file_contents(run)
-    assert not run_until_recorded_results("07_beyond", **parameters)["histories"]
+    assert not run_on_cpu("birds/07_beyond", **parameters)["histories"]
     assert read_file_contents(run) == stored
 
 
@@ -84,33 +80,33 @@ def test_detector_trains_on_a_directory_once_and_detect_takes_its_run(tmp_path, 
     ],
 )
 def test_pretrained_weights_are_used_only_if_not_trained_on_the_test_audio(tmp_path, changes, methods):
-    (writer,) = plan_detector_runs(read_default_parameters("birds/07_beyond") | {"output_dir": str(tmp_path)} | changes)
+    writer = DetectorExperiment(output_dir=str(tmp_path), **changes).create_writer()
     assert writer.identity["parameters"]["methods"] == methods
     assert ("initial_weights" in writer.identity["settings"]) == (not changes)
 
 
 def test_general_detector_gives_a_run_that_fine_tuning_and_detect_take(tmp_path):
-    run_until_recorded_results("11_general_detector", steps=2, output_dir=tmp_path)
+    run_on_cpu("batch/train_detector", steps=2, output_dir=tmp_path)
     assert read_metadata(find_initial_weights(str(tmp_path))) == read_metadata(find_initial_weights(""))
     assert detect(np.zeros(100), sample_rate=SAMPLE_RATE, run=tmp_path).empty
 
 
 def test_fine_tuning_on_one_file_learns_its_labelling_convention(tmp_path):
     directory = write_song(tmp_path / "song", padding_s=0.02)
-    run_until_recorded_results("09_finetune", dataset=directory, output_dir=tmp_path / "run")
+    run_on_cpu("birds/09_finetune", dataset=directory, output_dir=tmp_path / "run")
     table = read_csv(find_single_run(tmp_path / "run", "birds") / "table.csv").set_index("method")
     assert table.kept.to_dict() == {"Otsu": False, "before": False, "after": True}
     reference = read_events(directory / "x.csv")
-    before = count_frame_matches(reference, detect(directory / "x.wav"), frames=2812)
-    after = count_frame_matches(reference, detect(directory / "x.wav", run=tmp_path / "run"), frames=2812)
+    before = count_frame_matches(reference, detect(directory / "x.wav"))
+    after = count_frame_matches(reference, detect(directory / "x.wav", run=tmp_path / "run"))
     assert after.f1 > before.f1 + 0.03
-    assert not run_until_recorded_results("09_finetune", dataset=directory, output_dir=tmp_path / "run").get("model")
+    assert not run_on_cpu("birds/09_finetune", dataset=directory, output_dir=tmp_path / "run").get("model")
 
 
 def test_fine_tuning_that_does_not_improve_keeps_the_initial_weights(tmp_path, monkeypatch):
     monkeypatch.setitem(FINE_TUNING_SCHEDULES, "quick", Schedule(2, 2, 0.3))
     directory = write_song(tmp_path / "song", padding_s=0)
-    run_until_recorded_results("09_finetune", dataset=directory, output_dir=tmp_path / "run")
+    run_on_cpu("birds/09_finetune", dataset=directory, output_dir=tmp_path / "run")
     stored = read_weights(find_initial_weights(str(tmp_path / "run")))
     for key, value in read_weights(SHIPPED_WEIGHTS / "detector.safetensors").items():
         assert torch.equal(stored[key], value.to(stored[key].dtype))

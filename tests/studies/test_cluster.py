@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import dask
@@ -15,7 +16,8 @@ import pytest
 from distributed import LocalCluster
 
 from earmark_studies import cluster, jobs
-from earmark_studies.runs import RunWriter, find_repository_root
+from earmark_studies.parameters import Experiment
+from earmark_studies.runs import find_repository_root
 from notebook_runner import run_in_process
 
 pytestmark = pytest.mark.slow
@@ -36,10 +38,17 @@ description = {"format_version": 1, "study": "birds", "parameters": parameters, 
 """
 
 
-def plan_runs(job):
-    parameters = job.notebook_parameters | {"overwrite": False}
+@dataclass(frozen=True, kw_only=True)
+class StandInExperiment(Experiment):
+    study = "birds"
+    settings = property(lambda self: {})
     source = SimpleNamespace(downloads=[], archive=None)
-    return [RunWriter("birds", f"seed{parameters['seed']}", parameters, {}, source)]
+    run_name = property(lambda self: f"seed{self.seed}")
+
+    seed: int = 0
+
+    def list_rules(self):
+        return {}
 
 
 @pytest.fixture
@@ -53,10 +62,7 @@ def clone(tmp_path, monkeypatch):
         (tmp_path / directory).mkdir(parents=True)
     nbformat.write(notebook, tmp_path / f"notebooks/{NOTEBOOK}.ipynb")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(jobs.Job, "plan_runs", plan_runs)
-    jobs.read_default_parameters.cache_clear()
-    yield
-    jobs.read_default_parameters.cache_clear()
+    monkeypatch.setitem(jobs.EXPERIMENTS, NOTEBOOK, StandInExperiment)
 
 
 def wait_until(condition):

@@ -132,7 +132,7 @@ def record(radio_directory, tmp_path, monkeypatch):
 
 
 def test_an_archive_is_fetched_and_unpacked_once(record, radio_directory):
-    assert ARCHIVE.compute_checksums("tworadiobirds") == ARCHIVE.compute_checksums(str(radio_directory))
+    assert ARCHIVE.compute_checksum("tworadiobirds") == ARCHIVE.compute_checksum(str(radio_directory))
     record.unlink()
     assert len(load_folds("tworadiobirds", "clean", {})[0].unlabelled) == 1
 

@@ -1,5 +1,4 @@
 import csv
-import hashlib
 import os
 
 import av
@@ -64,17 +63,15 @@ def test_each_skipped_audio_file_is_named(tmp_path):
     assert [str(warning.message).split(":")[0] for warning in caught] == expected
 
 
-def test_renaming_changes_only_the_checksum_with_paths(tmp_path):
+def test_renaming_changes_the_checksum_and_moving_does_not(tmp_path):
     for name in ("r0.csv", "r0.wav", "r1.m4a", "run/run.json", "run/table.csv"):
         files.write_atomically(tmp_path / "data" / name, name.encode())
-    before = files.compute_directory_checksums(tmp_path / "data")
-    digests = hashlib.sha256(b"r0.csv").digest() + hashlib.sha256(b"r0.wav").digest()
-    assert before["folder"] == hashlib.sha256(digests).hexdigest()
+    before = files.compute_directory_checksum(tmp_path / "data")
     moved = (tmp_path / "data").rename(tmp_path / "moved")
-    assert files.compute_directory_checksums(moved) == before
+    assert files.compute_directory_checksum(moved) == before
     (moved / "r0.csv").rename(moved / "r0.old.csv")
-    after = files.compute_directory_checksums(moved)
-    assert after["folder"] == before["folder"] and after["files"] != before["files"]
+    after = files.compute_directory_checksum(moved)
+    assert after != before
 
 
 def test_failed_write_leaves_no_partial_file(tmp_path, monkeypatch):

@@ -2,8 +2,8 @@ import pytest
 
 from earmark_studies.parameters import SEEDS, check_parameters, list_dataset_choices
 
-RULES = {"budget": ("quick", "paper"), "seed": SEEDS, "download": bool}
-VALID_PARAMETERS = {"budget": "quick", "seed": 0, "download": False}
+RULES = {"budget": ("quick", "paper"), "seed": SEEDS, "download": bool, "path": str}
+VALID_PARAMETERS = {"budget": "quick", "seed": 0, "download": False, "path": ""}
 
 
 def test_valid_parameters_are_returned():
@@ -21,6 +21,7 @@ def test_valid_parameters_are_returned():
         ({"seed": 1.0}, "whole number"),
         ({"seed": True}, "whole number"),
         ({"download": "false"}, "type bool"),
+        ({"path": 20240501}, "use -r"),
     ],
 )
 def test_a_mistake_lists_what_is_valid(change, message):

@@ -1,18 +1,34 @@
-"""Waveforms with labels at a resolution of 0.67 ms, and batches of random crops of them, cut on the device."""
+"""Training `SyllableDetector` on batches of random crops, which are cut and augmented on the device.
+
+Clips have a loud level of 1, so a gain in dB is relative to the bird's loud frames. Filters and noise are applied to
+the Fourier transform of a whole crop.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from earmark.birds.features import HOP, LEVEL_BAND_HZ, SAMPLE_RATE, WINDOW_SIZE, Levels, compute_levels
+from earmark.birds.events import TIME_COLUMNS, rasterize_spans
+from earmark.birds.features import (
+    HOP,
+    LEVEL_BAND_HZ,
+    SAMPLE_RATE,
+    SONG_BANDS,
+    STEP_SIZE,
+    WINDOW_SIZE,
+    Levels,
+    compute_levels,
+)
 from earmark.birds.models import SUBFRAMES
+from earmark.birds.recordings import Recording
 from earmark.io.disk_array import DiskArray, write_disk_array
+from earmark.training import train_model
 
 LABEL_SIZE = 16  # samples
 CROP_SIZE = 192 * HOP  # 2 s
@@ -24,6 +40,15 @@ type Batch = tuple[Levels, Tensor]  # the spectra of each crop's channels, and (
 
 BIN_COUNT = CROP_SIZE // 2 + 1
 UNIT_BIN_POWER = CROP_SIZE / (0.375 * WINDOW_SIZE)  # of white noise whose level is 1; 0.375 is a Hann window's power
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The length of one training. A crop lasts 2 s."""
+
+    steps: int
+    batch_size: int
+    learning_rate: float = 4e-3
 
 
 @dataclass(frozen=True)
@@ -46,11 +71,23 @@ class Crops(NamedTuple):
 
 def rasterize_labels(events: pd.DataFrame, sample_count: int) -> np.ndarray:
     """Return 1 for each label step whose centre lies in an event, and 0 for the others."""
-    labels = np.zeros(sample_count // LABEL_SIZE, np.float32)
-    times_s = events[["onset_s", "offset_s"]].to_numpy(float).clip(0)
-    for start, stop in (times_s * SAMPLE_RATE / LABEL_SIZE).round().astype(int):
-        labels[start:stop] = 1
-    return labels
+    bounds = (events[TIME_COLUMNS].to_numpy(float) * SAMPLE_RATE / LABEL_SIZE).round().astype(int)
+    return rasterize_spans(bounds, sample_count // LABEL_SIZE).astype(np.float32)
+
+
+def create_labelled_clip(recording: Recording, *, min_level_db: float = -np.inf) -> Clip:
+    """Store a recording's microphone for training. Audio outside its labelled spans does not enter the loss.
+
+    Nor do the parts of events that are quieter than `min_level_db`, relative to the loud level.
+    """
+    labels = rasterize_labels(recording.events, len(recording.mic))
+    labels[rasterize_labels(recording.get_labelled_spans(), len(recording.mic)) == 0] = np.nan
+    levels = compute_levels(recording.mic)
+    min_power = 10 ** (min_level_db / 10) * levels.loud_level.item()
+    is_quiet_step = levels.power[0, :, SONG_BANDS].mean(dim=1) < min_power
+    is_quiet = np.resize(is_quiet_step.numpy().repeat(STEP_SIZE // LABEL_SIZE), len(labels))
+    labels[is_quiet & (labels == 1)] = np.nan
+    return create_clip(recording.mic[None], labels)
 
 
 def create_clip(audio: np.ndarray, labels: np.ndarray) -> Clip:
@@ -68,10 +105,10 @@ def create_clip(audio: np.ndarray, labels: np.ndarray) -> Clip:
     )
 
 
-def assign_share(clips: Sequence[Clip], share: float) -> list[Clip]:
-    """Weight the clips so that together they provide `share` of the crops, whatever their duration."""
+def assign_fraction(clips: Sequence[Clip], fraction: float) -> list[Clip]:
+    """Weight the clips so that together they provide `fraction` of the crops, whatever their duration."""
     sample_count = sum(len(clip.audio) for clip in clips)
-    return [replace(clip, weight=share / sample_count) for clip in clips]
+    return [replace(clip, weight=fraction / sample_count) for clip in clips]
 
 
 class CropSampler:
@@ -144,6 +181,10 @@ class Mixer:
         self.device = device
         self.bin_hz = torch.linspace(0, SAMPLE_RATE / 2, BIN_COUNT, device=device)
 
+    def draw_batch(self) -> Batch:
+        """Draw the spectra and the labels of the next batch."""
+        raise NotImplementedError
+
     def skip_batch(self) -> None:
         """Advance by one batch without drawing it, for resuming."""
         self.sampler.batch_count += 1
@@ -204,6 +245,20 @@ class BirdMixer(Mixer):
         levels = compute_levels(audio)
         loud_level = self.draw_gain(-8, 8).repeat_interleave(audio.shape[1], dim=0)
         return levels._replace(loud_level=loud_level), pool_labels(crops.labels)
+
+
+def train_detector(
+    model: nn.Module, mixer: Mixer, schedule: Schedule, *, vocal_weight: float = 1, **options: Any
+) -> pd.DataFrame:
+    """Train a `SyllableDetector` on a mixer's batches. The `options` and the result are those of `train_model`."""
+    return train_model(
+        model,
+        lambda: compute_detection_loss(model, mixer.draw_batch(), vocal_weight),
+        steps=schedule.steps,
+        learning_rate=schedule.learning_rate,
+        skip_batch=mixer.skip_batch,
+        **options,
+    )
 
 
 def compute_detection_loss(model: nn.Module, batch: Batch, vocal_weight: float = 1) -> Tensor:

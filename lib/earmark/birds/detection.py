@@ -13,6 +13,7 @@ from earmark.birds.energy import is_above_band
 from earmark.birds.events import TIME_COLUMNS, extract_spans
 from earmark.birds.features import HOP, SAMPLE_RATE
 from earmark.birds.loading import FrameClassifier, load_classifier
+from earmark.birds.recordings import Recording
 from earmark.io.audio import iterate_windows, open_audio
 from earmark.io.decoding import resample_blocks
 
@@ -97,6 +98,14 @@ def detect(
     events[TIME_COLUMNS] = events[TIME_COLUMNS].clip(0, source.duration_s)
     duration_s = events.offset_s - events.onset_s
     return events[(duration_s > 0) & (duration_s >= min_duration_s)].reset_index(drop=True)
+
+
+def detect_in_recording(classifier: FrameClassifier, recording: Recording) -> pd.DataFrame:
+    """Return the events that `detect` finds and that overlap a labelled span."""
+    events = detect_in_blocks(iter([recording.mic]), SAMPLE_RATE, classifier)
+    events[TIME_COLUMNS] = events[TIME_COLUMNS].clip(lower=0)
+    starts_s, stops_s = recording.get_labelled_spans()[TIME_COLUMNS].to_numpy().T[..., None]
+    return events[((events.offset_s.to_numpy() > starts_s) & (events.onset_s.to_numpy() < stops_s)).any(axis=0)]
 
 
 def detect_in_blocks(

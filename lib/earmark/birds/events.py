@@ -12,13 +12,28 @@ from earmark.birds.features import FRAME_S
 TIME_COLUMNS = ["onset_s", "offset_s"]
 
 
-def rasterize_events(events: pd.DataFrame, frames: int) -> np.ndarray:
-    """Return a Boolean mask of shape `(frames,)` that is true for vocal frames."""
-    centres = (np.arange(frames) + 0.5) * FRAME_S
-    vocal = np.zeros(frames, bool)
-    for start, stop in np.searchsorted(centres, events[["onset_s", "offset_s"]].to_numpy(float)):
-        vocal[start:stop] = True
-    return vocal
+def convert_events_to_frames(events: pd.DataFrame) -> np.ndarray:
+    """Return the start and stop index of the frames whose centres lie in each event, shape ``(event_count, 2)``."""
+    return np.ceil(events[TIME_COLUMNS].to_numpy(float) / FRAME_S - 0.5).astype(int)
+
+
+def rasterize_spans(bounds: np.ndarray, size: int) -> np.ndarray:
+    """Return a mask of `size` values that is true from each start index of `bounds` up to its stop index."""
+    mask = np.zeros(size, bool)
+    for start, stop in bounds.clip(0):
+        mask[start:stop] = True
+    return mask
+
+
+def rasterize_events(events: pd.DataFrame, frame_count: int) -> np.ndarray:
+    """Return a mask that is true for vocal frames."""
+    return rasterize_spans(convert_events_to_frames(events), frame_count)
+
+
+def crop_events(events: pd.DataFrame, start_s: float, stop_s: float) -> pd.DataFrame:
+    """Return the parts of the events that lie in a span, with times relative to its start."""
+    selected = events[(events.offset_s > start_s) & (events.onset_s < stop_s)]
+    return selected.assign(**(selected[TIME_COLUMNS].clip(start_s, stop_s) - start_s))
 
 
 def convert_frames_to_events(vocal: ArrayLike) -> pd.DataFrame:

@@ -82,6 +82,19 @@ def load_classifier(run: str | Path | None = None, method: str | None = None) ->
     return _build_classifier(path, metadata)
 
 
+def find_initial_weights(initial_run: str | Path) -> Path:
+    """Return the weights of a run's `SyllableDetector`, or the shipped ones if `initial_run` is empty."""
+    if not initial_run:
+        return model_io.SHIPPED_WEIGHTS / "detector.safetensors"
+    for path in sorted(find_single_run(initial_run, "birds").glob(f"earmark*{WEIGHTS_SUFFIX}")):
+        if model_io.read_metadata(path).get("architecture") == SyllableDetector.architecture:
+            return path
+    raise ValueError(
+        f"initial_run {initial_run} holds no weights of the shipped detector's network. "
+        "Give a new run of 07_beyond, fine_tune or train_detector, or leave it empty for the shipped weights"
+    )
+
+
 @cache
 def _load_shipped_classifier() -> FrameClassifier:
     path = model_io.SHIPPED_WEIGHTS / "detector.safetensors"

@@ -1,44 +1,75 @@
 """Recordings with their labels, and their division into spans for training, validation and test."""
 
+import hashlib
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Self
 
 import numpy as np
 import pandas as pd
-import pooch
 
-from earmark.birds.events import convert_frames_to_events
+from earmark.birds.events import TIME_COLUMNS, convert_frames_to_events, crop_events
 from earmark.birds.features import FRAME_S, SAMPLE_RATE
 from earmark.io.audio import SUFFIXES, read_audio
-from earmark.io.files import group_copies
+from earmark.io.files import compute_file_checksum, group_copies
 
 MAX_BLOCK_S = 120  # bounds the memory that computing features takes
 CLIP_S = 4
 TIME_FRACTIONS = {"train": (0, 0.6), "validation": (0.6, 0.8), "test": (0.8, 1)}
+HELD_OUT_FRACTION = 0.25  # of the events, where files cannot be held out
+LIMIT_HOURS = 2  # of labelled audio for fine-tuning, which is held in memory
 
 type Span = tuple[str, float, float]  # a recording's name, and the start and stop in seconds
 type FoldSpans = dict[str, list[Span]]  # the spans of each part of a fold
+type AnyRecording = Recording | LazyRecording
 
 
 @dataclass(frozen=True)
 class Recording:
-    """A microphone, `(samples,)`, and any accelerometers, `(sensors, samples)`, at 24 kHz, with labelled events."""
+    """Audio at 24 kHz, with its labelled events.
+
+    Parameters
+    ----------
+    name : str
+        A name that no other recording of the dataset has.
+    mic : ndarray, shape (sample_count,)
+        The microphone.
+    accelerometers : ndarray, shape (sensor_count, sample_count), optional
+        Sensors on the birds, in step with the microphone.
+    events : pandas.DataFrame, optional
+        `onset_s`, `offset_s` and any `label`. Without it, the recording is unlabelled.
+    labelled_spans : pandas.DataFrame, optional
+        `onset_s` and `offset_s` of the spans in which every event is labelled; by default the whole recording.
+
+    Raises
+    ------
+    ValueError
+        If the microphone and the accelerometers differ in length.
+
+    Examples
+    --------
+    >>> events = pd.DataFrame({"onset_s": [1.0], "offset_s": [1.2]})
+    >>> Recording("cage", np.zeros(48_000), events=events).duration_s
+    2.0
+    """
 
     name: str
     mic: np.ndarray
-    accelerometers: np.ndarray
-    events: pd.DataFrame
+    accelerometers: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    events: pd.DataFrame = None
+    labelled_spans: pd.DataFrame = None
 
     def __post_init__(self) -> None:
-        if len(self.mic) != self.accelerometers.shape[1]:
+        if not len(self.accelerometers):
+            object.__setattr__(self, "accelerometers", np.zeros((0, len(self.mic)), np.float32))
+        if self.mic.ndim != 1 or self.accelerometers.shape[1:] != self.mic.shape:
             raise ValueError(
-                f"{self.name}: the microphone has {len(self.mic)} samples "
-                f"and the accelerometers have {self.accelerometers.shape[1]}"
+                f"{self.name}: mic must have shape (samples,) and accelerometers (sensors, samples), "
+                f"not {self.mic.shape} and {self.accelerometers.shape}"
             )
 
     @property
@@ -51,11 +82,26 @@ class Recording:
         """The duration in seconds."""
         return len(self.mic) / SAMPLE_RATE
 
+    @cached_property
+    def checksums(self) -> list[str]:
+        """The SHA-256 of the microphone's samples, and that of the accelerometers'."""
+        return [hashlib.sha256(audio.tobytes()).hexdigest() for audio in (self.mic, self.accelerometers)]
+
+    def get_labelled_spans(self) -> pd.DataFrame:
+        """Return `labelled_spans`, or the span of the whole recording."""
+        whole_span = pd.DataFrame([(0.0, self.duration_s)], columns=TIME_COLUMNS)
+        return whole_span if self.labelled_spans is None else self.labelled_spans
+
     def extract_span(self, start_s: float, stop_s: float) -> Self:
-        """Return a span, with event times relative to its start."""
-        span = slice(round(start_s * SAMPLE_RATE), round(stop_s * SAMPLE_RATE))
-        events = _select_events(self.events, start_s, stop_s)
-        return replace(self, mic=self.mic[span], accelerometers=self.accelerometers[:, span], events=events)
+        """Return a span, whose times count from its start. An unlabelled recording gives an empty table of events."""
+        samples = slice(round(start_s * SAMPLE_RATE), round(stop_s * SAMPLE_RATE))
+        return replace(
+            self,
+            mic=self.mic[samples],
+            accelerometers=self.accelerometers[:, samples],
+            events=_crop_optional_events(self.events, start_s, stop_s),
+            labelled_spans=crop_events(self.get_labelled_spans(), start_s, stop_s),
+        )
 
 
 @dataclass(frozen=True)
@@ -70,28 +116,34 @@ class LazyRecording:
     @cached_property
     def checksums(self) -> list[str]:
         """The SHA-256 of each file, the microphone's first."""
-        return [pooch.file_hash(str(path)) for path in dict.fromkeys(path for path, _ in self.channels)]
+        return [compute_file_checksum(path) for path in dict.fromkeys(path for path, _ in self.channels)]
 
     def extract_span(self, start_s: float, stop_s: float) -> Recording:
-        """Read a span, with event times relative to its start."""
+        """Read a span, whose times count from its start."""
         signals = [
             read_audio(path, sample_rate=SAMPLE_RATE, channel=channel, span_s=(start_s, stop_s))
             for path, channel in self.channels
         ]
         sample_count = min(map(len, signals))
         audio = np.stack([signal[:sample_count] for signal in signals])
-        events = _select_events(self.events, start_s, stop_s)
-        return Recording(self.name, audio[0], audio[1:], events)
+        return Recording(self.name, audio[0], audio[1:], _crop_optional_events(self.events, start_s, stop_s))
 
 
-def _select_events(events: pd.DataFrame | None, start_s: float, stop_s: float) -> pd.DataFrame:
-    if events is None:
-        return convert_frames_to_events([])
-    overlaps_span = (events.offset_s >= start_s) & (events.onset_s <= stop_s)
-    return events.loc[overlaps_span, ["onset_s", "offset_s"]] - start_s
+def _crop_optional_events(events: pd.DataFrame | None, start_s: float, stop_s: float) -> pd.DataFrame:
+    return convert_frames_to_events([]) if events is None else crop_events(events, start_s, stop_s)
 
 
-def list_full_spans(recordings: Iterable[Recording | LazyRecording]) -> list[Span]:
+def compute_checksum(recordings: Iterable[AnyRecording]) -> str:
+    """Compute a SHA-256 of the recordings' names, audio and labels."""
+    digest = hashlib.sha256()
+    for recording in recordings:
+        tables = [recording.events, getattr(recording, "labelled_spans", None)]
+        texts = [None if table is None else table.to_csv(index=False) for table in tables]
+        digest.update(ascii([recording.name, recording.checksums, texts]).encode())
+    return digest.hexdigest()
+
+
+def list_full_spans(recordings: Iterable[AnyRecording]) -> list[Span]:
     """Return one span for each recording that lasts a frame or more."""
     return [(recording.name, 0, recording.duration_s) for recording in recordings if recording.duration_s >= FRAME_S]
 
@@ -107,7 +159,7 @@ def divide_spans(spans: Iterable[Span]) -> list[Span]:
     return blocks
 
 
-def split_by_recording(recordings: Sequence[Recording | LazyRecording]) -> FoldSpans:
+def split_by_recording(recordings: Sequence[AnyRecording]) -> FoldSpans:
     """Test on the last fifth of the labelled recordings, and validate on the fifth before; with under three, by time.
 
     Copies of a recording count as one. An unlabelled copy of a labelled recording is omitted.
@@ -124,7 +176,7 @@ def split_by_recording(recordings: Sequence[Recording | LazyRecording]) -> FoldS
     return split_groups(labelled_groups) | {"unlabelled": unlabelled}
 
 
-def _group_copies(recordings: Sequence[Recording | LazyRecording]) -> list[list[Recording | LazyRecording]]:
+def _group_copies(recordings: Sequence[AnyRecording]) -> list[list[AnyRecording]]:
     """Group the recordings whose names differ only in the audio suffix, or whose microphone files are identical."""
     recording_keys = []
     for recording in recordings:
@@ -153,3 +205,54 @@ def _split_groups_by_time(groups: list[list[Span]]) -> FoldSpans:
         part: [(name, start * duration_s, stop * duration_s) for name, _, duration_s in spans]
         for part, (start, stop) in TIME_FRACTIONS.items()
     }
+
+
+def hold_out_recordings(recordings: Sequence[AnyRecording]) -> tuple[list[Recording], list[Recording]]:
+    """Load the labelled audio as a part to train on, and a held-out part.
+
+    That is the last fifth of the recordings. With under three, it is the last quarter of each one's events.
+    """
+    labelled = {recording.name: recording for recording in recordings if recording.events is not None}
+    if (hours := sum(recording.duration_s for recording in labelled.values()) / 3600) > LIMIT_HOURS:
+        raise ValueError(
+            f"The dataset has {hours:.1f} hours of labelled audio, and fine-tuning takes {LIMIT_HOURS} at most"
+        )
+
+    def load_blocks(names: set[str]) -> list[Recording]:
+        spans = list_full_spans(recording for name, recording in labelled.items() if name in names)
+        return [labelled[name].extract_span(start_s, stop_s) for name, start_s, stop_s in divide_spans(spans)]
+
+    parts = split_by_recording(list(labelled.values()))
+    names = {part: {name for name, _, _ in spans} for part, spans in parts.items()}
+    training = load_blocks((names["train"] | names["validation"]) - names["test"])
+    held_out = load_blocks(names["test"])
+    if _count_events(training) and _count_events(held_out):
+        return training, held_out
+    return _hold_out_last_events(training + held_out)
+
+
+def _hold_out_last_events(recordings: list[Recording]) -> tuple[list[Recording], list[Recording]]:
+    """Cut each recording in the gap before its last events. One without such a gap is all trained on."""
+    training = []
+    held_out = []
+    for recording in recordings:
+        events = recording.events.sort_values("onset_s")
+        gap_starts_s = events.offset_s.cummax().to_numpy()[:-1]
+        gap_stops_s = events.onset_s.to_numpy()[1:]
+        cuts_s = ((gap_starts_s + gap_stops_s) / 2)[gap_stops_s >= gap_starts_s]
+        if len(cuts_s):
+            cut_s = cuts_s[int((1 - HELD_OUT_FRACTION) * len(cuts_s))]
+            training.append(recording.extract_span(0, cut_s))
+            held_out.append(recording.extract_span(cut_s, recording.duration_s))
+        else:
+            training.append(recording)
+    if not held_out:
+        raise ValueError(
+            f"The annotations hold {_count_events(recordings)} events. Fine-tuning needs two separate events or more, "
+            "to train on some and to hold out the rest"
+        )
+    return training, held_out
+
+
+def _count_events(recordings: Sequence[Recording]) -> int:
+    return sum(len(recording.events) for recording in recordings)

@@ -5,15 +5,18 @@ lists are empty, and 0 where only one is.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from earmark.birds.events import rasterize_events
-from earmark.birds.features import FRAME_S
+from earmark.birds.events import TIME_COLUMNS, convert_events_to_frames, rasterize_events
+from earmark.birds.features import FRAME_S, HOP
+from earmark.birds.recordings import Recording
 
 COLLAR_S = 0.025
+FINE_COLLAR_S = 0.01
 OFFSET_FRACTION = 0.2
 
 
@@ -24,6 +27,9 @@ class Counts:
     tp: int
     fp: int
     fn: int
+
+    def __add__(self, other: Counts) -> Counts:
+        return Counts(self.tp + other.tp, self.fp + other.fp, self.fn + other.fn)
 
     @property
     def precision(self) -> float:
@@ -43,7 +49,7 @@ class Counts:
 
 @dataclass(frozen=True)
 class Scores:
-    """Scores by segment and by event."""
+    """Scores by segment, by event and by frame."""
 
     segment_precision: float
     segment_recall: float
@@ -53,6 +59,10 @@ class Scores:
     event_f1: float
     segments: Counts
     events: Counts
+    frame_precision: float
+    frame_recall: float
+    frame_f1: float
+    frames: Counts
 
 
 def score_events(
@@ -63,7 +73,7 @@ def score_events(
     segment_s: float = FRAME_S,
     collar_s: float = COLLAR_S,
 ) -> Scores:
-    """Score estimated events against reference events, by segment and by event.
+    """Score estimated events against reference events, by frame, by segment and by event.
 
     Parameters
     ----------
@@ -72,8 +82,7 @@ def score_events(
     duration_s : float
         The duration of the audio in seconds.
     segment_s : float, optional
-        The segment length in seconds; one frame by default. A segment is active if any event overlaps it. For frame
-        F1, round both tables to whole frames first.
+        The segment length in seconds; one frame by default. A segment is active if any event overlaps it.
     collar_s : float, optional
         An event matches if its onset is within this many seconds, and its offset is within this many seconds or
         20% of the reference event's duration.
@@ -81,7 +90,8 @@ def score_events(
     Returns
     -------
     Scores
-        Precision, recall and F1 from 0 to 1, and the counts behind them.
+        `frame_f1`, `segment_f1` and `event_f1` from 0 to 1, the same for `precision` and `recall`, and the counts
+        behind them. A frame (10.7 ms) is vocal if its centre lies in an event; frame F1 is the score of our tables.
 
     Raises
     ------
@@ -99,9 +109,13 @@ def score_events(
     """
     segments = count_segment_matches(reference, estimate, duration_s=duration_s, segment_s=segment_s)
     events = count_event_matches(reference, estimate, collar_s=collar_s)
-    return Scores(
-        segments.precision, segments.recall, segments.f1, events.precision, events.recall, events.f1, segments, events
-    )
+    frames = count_frame_matches(reference, estimate)
+    scores = {
+        f"{unit}_{score}": getattr(counts, score)
+        for unit, counts in {"segment": segments, "event": events, "frame": frames}.items()
+        for score in ("precision", "recall", "f1")
+    }
+    return Scores(**scores, segments=segments, events=events, frames=frames)
 
 
 def count_segment_matches(
@@ -112,6 +126,10 @@ def count_segment_matches(
         raise ValueError(f"duration_s and segment_s must be positive, not {duration_s} and {segment_s}")
     reference_spans = _convert_to_segments(_extract_times(reference, "reference", duration_s), segment_s)
     estimate_spans = _convert_to_segments(_extract_times(estimate, "estimate", duration_s), segment_s)
+    return _count_overlaps(reference_spans, estimate_spans)
+
+
+def _count_overlaps(reference_spans: np.ndarray, estimate_spans: np.ndarray) -> Counts:
     reference_count = _measure_union(reference_spans)
     estimate_count = _measure_union(estimate_spans)
     union_count = _measure_union(np.vstack([reference_spans, estimate_spans]))
@@ -134,7 +152,8 @@ def count_event_matches(reference: pd.DataFrame, estimate: pd.DataFrame, *, coll
     onset_errors, offset_errors = np.abs(expected[rows] - detected[columns]).T
     offset_tolerances = np.maximum(collar_s, OFFSET_FRACTION * np.diff(expected)[rows, 0])
     is_match = (onset_errors <= collar_s) & (offset_errors <= offset_tolerances)
-    graph = sparse.csr_array((is_match[is_match], (rows[is_match], columns[is_match])), (len(expected), len(detected)))
+    match_indices = (rows[is_match], columns[is_match])
+    graph = sparse.csr_array((np.ones(is_match.sum(), bool), match_indices), shape=(len(expected), len(detected)))
     match_count = int((sparse.csgraph.maximum_bipartite_matching(graph) >= 0).sum())
     return Counts(tp=match_count, fp=len(detected) - match_count, fn=len(expected) - match_count)
 
@@ -166,9 +185,39 @@ def _measure_union(spans: np.ndarray) -> int:
     return int((max_stops[1:] - np.maximum(starts, max_stops[:-1])).sum())
 
 
-def count_frame_matches(reference: pd.DataFrame, estimate: pd.DataFrame, *, frames: int) -> Counts:
+def count_frame_matches(reference: pd.DataFrame, estimate: pd.DataFrame) -> Counts:
     """Count matches by frame. A frame is vocal if its centre lies in an event."""
-    expected = rasterize_events(reference, frames)
-    detected = rasterize_events(estimate, frames)
+    return _count_overlaps(convert_events_to_frames(reference), convert_events_to_frames(estimate))
+
+
+def count_mask_matches(expected: np.ndarray, detected: np.ndarray) -> Counts:
+    """Count the matches of two masks of frames."""
     match_count = int((expected & detected).sum())
     return Counts(tp=match_count, fp=int(detected.sum()) - match_count, fn=int(expected.sum()) - match_count)
+
+
+def score_recordings(recordings: Sequence[Recording], estimates: Sequence[pd.DataFrame]) -> dict[str, float]:
+    """Pool the scores of each recording's estimated events, within its labelled spans.
+
+    They are the frame scores, event F1 at a collar of 10 ms, and the distance of labelled boundaries to detected ones.
+    """
+    frames = events = Counts(0, 0, 0)
+    errors_s = []
+    for recording, estimate in zip(recordings, estimates, strict=True):
+        frame_count = len(recording.mic) // HOP
+        is_labelled = rasterize_events(recording.get_labelled_spans(), frame_count)
+        expected, detected = (rasterize_events(table, frame_count) for table in (recording.events, estimate))
+        frames += count_mask_matches(expected[is_labelled], detected[is_labelled])
+        events += count_event_matches(recording.events, estimate, collar_s=FINE_COLLAR_S)
+        for column in TIME_COLUMNS:
+            distances_s = np.abs(recording.events[column].to_numpy()[:, None] - estimate[column].to_numpy())
+            errors_s.append(distances_s.min(axis=1, initial=recording.duration_s))
+    median_s, high_s = np.percentile(np.concatenate(errors_s), [50, 90])
+    return {
+        "precision": frames.precision,
+        "recall": frames.recall,
+        "f1": frames.f1,
+        "event_f1": events.f1,
+        "median_error_ms": 1000 * median_s,
+        "p90_error_ms": 1000 * high_s,
+    }

@@ -7,7 +7,6 @@ import uuid
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path, PurePath
 
 import pooch
@@ -19,11 +18,6 @@ from earmark.io.decoding import Decoder, NoAudioStreamError
 ANNOTATION_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".mat", ".textgrid")
 # Headerless, proprietary, encrypted or project formats.
 UNSUPPORTED_SUFFIXES = (".raw", ".pcm", ".wac", ".w4v", ".zc", ".sd2", ".m4p", ".aax", ".aup3", ".mid", ".midi", ".ra")
-# The checksum "folder" of stored runs covers exactly these, so this list must never change.
-_CONTENTS_CHECKSUM_SUFFIXES = (
-    *(".wav", ".wave", ".w64", ".rf64", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff"),
-    *(".txt", ".csv", ".tsv", ".json", ".mat", ".textgrid"),
-)
 
 
 def get_cache_directory() -> Path:
@@ -125,34 +119,22 @@ def raise_failures(failures: list[str]) -> None:
         raise ValueError("\n".join([f"{len(failures)} of the files failed:", *failures]))
 
 
-def compute_directory_checksums(directory: str | Path) -> dict[str, str]:
-    """Compute two SHA-256 checksums of the audio and annotations under `directory`, reading each file once.
-
-    "files" covers relative paths and contents. "folder" covers contents only; older runs store no other.
-    """
+def compute_directory_checksum(directory: str | Path) -> str:
+    """Compute a SHA-256 of the relative paths and the contents of the audio and annotations under `directory`."""
     root = Path(directory).expanduser()
-    hash_file = cache(_hash_file)
-    contents_digest = hashlib.sha256()
-    for path in sorted(root.rglob("*")):
-        if _is_data_file(path, _CONTENTS_CHECKSUM_SUFFIXES):
-            contents_digest.update(hash_file(path))
-    entries = [
-        unicodedata.normalize("NFC", path.relative_to(root).as_posix()).encode(errors="surrogateescape")
-        + b"\0"
-        + hash_file(path)
-        for path in list_files(root)
-        if _is_data_file(path, SUFFIXES + ANNOTATION_SUFFIXES) and not is_hidden(path, root)
-    ]
-    return {"folder": contents_digest.hexdigest(), "files": hashlib.sha256(b"".join(sorted(entries))).hexdigest()}
+    entries = []
+    for path in list_files(root):
+        is_data = path.suffix.lower() in SUFFIXES + ANNOTATION_SUFFIXES and path.is_file()
+        if is_data and not is_hidden(path, root) and not (path.parent / "run.json").exists():
+            name = unicodedata.normalize("NFC", path.relative_to(root).as_posix()).encode(errors="surrogateescape")
+            entries.append(name + b"\0" + bytes.fromhex(compute_file_checksum(path)))
+    return hashlib.sha256(b"".join(sorted(entries))).hexdigest()
 
 
-def _is_data_file(path: Path, suffixes: tuple[str, ...]) -> bool:
-    return path.suffix.lower() in suffixes and path.is_file() and not (path.parent / "run.json").exists()
-
-
-def _hash_file(path: Path) -> bytes:
+def compute_file_checksum(path: Path) -> str:
+    """Compute the SHA-256 of a file."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Datasets that are downloaded by DOI or unpacked by the user, and the names and checksums of all datasets."""
+"""Datasets that are downloaded by DOI or unpacked by the user."""
 
 import hashlib
 import json
@@ -28,12 +28,13 @@ class Archive:
     name: str
     doi: str
     file_pattern: str  # matches files that no other dataset has
+    label_pattern: str = "*.csv"
 
     def matches(self, dataset: str) -> bool:
         """Return whether `dataset` refers to this archive."""
         if dataset == self.name:
             return True
-        return not is_registered(dataset) and any(Path(dataset).expanduser().rglob(self.file_pattern))
+        return dataset not in datasets.load_registry() and any(Path(dataset).expanduser().rglob(self.file_pattern))
 
     def is_downloaded(self, dataset: str) -> bool:
         """Return whether `locate` needs no download."""
@@ -47,26 +48,16 @@ class Archive:
             self._download(directory)
         return directory
 
-    def compute_checksums(self, dataset: str) -> dict[str, str]:
-        """Hash the labels' contents and the audio files' sizes: the audio is too large to read.
-
-        "files" covers relative paths. The checksum under the archive's name is the only one that older runs store,
-        so its definition must not change.
-        """
+    def compute_checksum(self, dataset: str) -> str:
+        """Hash the relative paths, the labels' contents and the audio files' sizes: the audio is too large to read."""
         root = self.locate(dataset)
-        names_digest = hashlib.sha256()
-        paths_digest = hashlib.sha256()
+        digest = hashlib.sha256()
         for path in find_files(root, "*"):
             is_audio = path.suffix in (".wav", ".w64")
-            is_table = path.name.endswith("_voc.csv") or path.name.startswith("usm_")
-            if not (is_audio or is_table or path.suffix == ".npy"):
-                continue
-            name_and_size = f"{path.name} {path.stat().st_size}".encode()
-            contents = name_and_size if is_audio else path.read_bytes()
-            if is_audio or is_table:
-                names_digest.update(contents if path.suffix == ".csv" else name_and_size)
-            paths_digest.update(json.dumps(path.relative_to(root).parts).encode() + hashlib.sha256(contents).digest())
-        return {self.name: names_digest.hexdigest(), "files": paths_digest.hexdigest()}
+            if is_audio or path.match(self.label_pattern) or path.suffix == ".npy":
+                contents = f"{path.name} {path.stat().st_size}".encode() if is_audio else path.read_bytes()
+                digest.update(json.dumps(path.relative_to(root).parts).encode() + hashlib.sha256(contents).digest())
+        return digest.hexdigest()
 
     def _get_directory(self, dataset: str) -> Path:
         return datasets.get_data_directory() / dataset if dataset == self.name else Path(dataset).expanduser()
@@ -114,21 +105,6 @@ def download_doi(doi: str, directory: Path, names: Sequence[str] = ()) -> list[P
 def find_files(directory: Path, pattern: str) -> list[Path]:
     """List the files under `directory` that match `pattern`, except hidden ones such as macOS resource forks."""
     return sorted(path for path in directory.rglob(pattern) if not is_hidden(path) and path.is_file())
-
-
-def is_registered(dataset: str) -> bool:
-    """Return whether `dataset` is the simulator, a registry key, or a dataset that is derived from registered files."""
-    return dataset in ("simulated", "everything", "pretraining", "esc50-unseen", *datasets.load_registry())
-
-
-def get_dataset_name(dataset: str) -> str:
-    """Return a dataset's name, or the last component of its directory's path."""
-    return Path(dataset).expanduser().resolve().name if Path(dataset).name != dataset else dataset
-
-
-def resolve_dataset(dataset: str) -> str:
-    """Return one value for all spellings of a directory's path, such as "x", "x/" and "./x"."""
-    return dataset if is_registered(dataset) else str(Path(dataset).expanduser().resolve())
 
 
 def prepare_dataset(dataset: str, *, download: bool) -> bool:

@@ -1,30 +1,23 @@
 """Training notebooks as papermill jobs: which are finished, and running the others."""
 
-import ast
 import hashlib
 import itertools
 import json
-import pkgutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
-from earmark.runs import find_runs
+from earmark.runs import RunWriter, find_runs, has_results, normalize_parameters
 from earmark.validation import check_choice
-from earmark_studies.runs import RunWriter, cache_checksums, find_repository_root, has_results, normalize_parameters
+from earmark_studies.birds.experiments import EXPERIMENTS as BIRD_EXPERIMENTS
+from earmark_studies.birds.experiments import NAMED_GRIDS
+from earmark_studies.parameters import Experiment
+from earmark_studies.polyphony.experiments import EXPERIMENTS as COUNTING_EXPERIMENTS
+from earmark_studies.runs import find_repository_root
 
-# The function with which each training notebook validates its parameters and creates its RunWriters.
-PLAN_FUNCTIONS = {
-    "birds/03_dcca_vs_bdcca": "earmark_studies.birds.experiments:plan_paper_runs",
-    "birds/09_finetune": "earmark_studies.birds.experiments:plan_fine_tuning_runs",
-    "birds/11_general_detector": "earmark_studies.birds.experiments:plan_general_runs",
-    "birds/07_beyond": "earmark_studies.birds.experiments:plan_detector_runs",
-    "birds/10_balancing_runs": "earmark_studies.birds.experiments:plan_balancing_runs",
-    "polyphony/02_train": "earmark_studies.polyphony.experiments:plan_paper_runs",
-    "polyphony/08_beyond": "earmark_studies.polyphony.experiments:plan_counter_runs",
-}
+EXPERIMENTS = {experiment.notebook: experiment for experiment in [*BIRD_EXPERIMENTS, *COUNTING_EXPERIMENTS]}
 
 
 @dataclass(frozen=True)
@@ -36,8 +29,8 @@ class Job:
     output_dir: Path
 
     def __post_init__(self) -> None:
-        check_choice("notebook", self.notebook, PLAN_FUNCTIONS)
-        valid_names = [name for name in read_default_parameters(self.notebook) if name != "output_dir"]
+        check_choice("notebook", self.notebook, EXPERIMENTS)
+        valid_names = [name for name in get_default_parameters(self.notebook) if name != "output_dir"]
         for name in self.parameters:
             check_choice("A parameter", name, valid_names)
 
@@ -45,17 +38,17 @@ class Job:
     def notebook_parameters(self) -> dict[str, Any]:
         """All of the notebook's parameters, including its defaults and `output_dir`."""
         output_directory = self.output_dir.expanduser().resolve()
-        return {**read_default_parameters(self.notebook), **self.parameters, "output_dir": str(output_directory)}
+        return {**get_default_parameters(self.notebook), **self.parameters, "output_dir": str(output_directory)}
 
     @property
     def name(self) -> str:
         """An identifier that is equal for equal jobs, and valid as a file name."""
-        key = json.dumps([normalize_parameters(self.notebook_parameters), str(self.output_dir)], sort_keys=True)
+        key = json.dumps(self.notebook_parameters, sort_keys=True)
         return f"{Path(self.notebook).name}-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
 
-    def plan_runs(self) -> list[RunWriter]:
-        """Return the writers that the notebook would create."""
-        return pkgutil.resolve_name(PLAN_FUNCTIONS[self.notebook])(self.notebook_parameters)
+    def create_experiment(self) -> Experiment:
+        """Validate the parameters as the notebook does."""
+        return EXPERIMENTS[self.notebook](**self.notebook_parameters)
 
 
 def create_grid_jobs(notebook: str, grid: Mapping[str, Any], output_dir: Path) -> list[Job]:
@@ -65,6 +58,12 @@ def create_grid_jobs(notebook: str, grid: Mapping[str, Any], output_dir: Path) -
         raise ValueError("A list in the grid is empty, so there would be no job")
     jobs = [Job(notebook, dict(zip(grid, values, strict=True)), output_dir) for values in itertools.product(*axes)]
     return list({job.name: job for job in jobs}.values())
+
+
+def create_named_jobs(name: str, output_directory: Path) -> list[Job]:
+    """Create the jobs of a row of `NAMED_GRIDS`."""
+    notebook, grids = NAMED_GRIDS[name]
+    return [job for grid in grids for job in create_grid_jobs(notebook, grid, output_directory)]
 
 
 def find_pending_jobs(jobs: list[Job]) -> list[Job]:
@@ -85,15 +84,15 @@ def find_pending_jobs(jobs: list[Job]) -> list[Job]:
 
     pending_jobs = []
     conflicts = []
-    with cache_checksums():
-        for job in jobs:
-            try:
-                finished_flags = [is_finished(writer, job.output_dir) for writer in _plan_valid_runs(job)]
-            except FileExistsError as error:
-                conflicts.append(str(error))
-                continue
-            if not finished_flags or not all(finished_flags):
-                pending_jobs.append(job)
+    checksum_cache: dict[str, Any] = {}
+    for job in jobs:
+        try:
+            finished_flags = [is_finished(writer, job.output_dir) for writer in _create_writers(job, checksum_cache)]
+        except FileExistsError as error:
+            conflicts.append(str(error))
+            continue
+        if not finished_flags or not all(finished_flags):
+            pending_jobs.append(job)
     if conflicts:
         raise FileExistsError("\n".join(["Stored runs conflict with the jobs, so no job was started:", *conflicts]))
     return pending_jobs
@@ -121,19 +120,15 @@ def get_notebook_path(notebook: str) -> Path:
     return find_repository_root() / "notebooks" / f"{notebook}.ipynb"
 
 
-@cache
-def read_default_parameters(notebook: str) -> dict[str, Any]:
-    """Read the values in a notebook's parameters cell."""
-    import papermill
-
-    parameters = papermill.inspect_notebook(str(get_notebook_path(notebook)))
-    return {name: ast.literal_eval(parameter["default"]) for name, parameter in parameters.items()}
+def get_default_parameters(notebook: str) -> dict[str, Any]:
+    """Return the values in a training notebook's parameters cell."""
+    return {field.name: field.default for field in fields(EXPERIMENTS[notebook])}
 
 
-def _plan_valid_runs(job: Job) -> list[RunWriter]:
+def _create_writers(job: Job, checksum_cache: dict[str, Any]) -> list[RunWriter]:
     """A job with an invalid value has no runs. Its notebook reports the error, and the other jobs still finish."""
     try:
-        return job.plan_runs()
+        return [run.create_writer(checksum_cache) for run in job.create_experiment().list_runs()]
     except ValueError, FileNotFoundError:
         return []
 

@@ -34,7 +34,7 @@ def assert_same_events(a, b, atol=1e-3):
 def test_calls_are_detected_at_any_rate(detect_in_file, rate):
     estimate = detect_in_file(soxr.resample(CAGE.mic, SAMPLE_RATE, rate), rate)
     assert list(estimate) == [*TIMES, "probability", "level_db"]
-    assert count_frame_matches(CAGE.events, estimate, frames=1875).f1 > 0.85
+    assert count_frame_matches(CAGE.events, estimate).f1 > 0.85
 
 
 @pytest.mark.parametrize("change", [lambda x: x + 0.2, lambda x: np.c_[x, 3 * x], lambda x: np.c_[x, -x]])

@@ -11,7 +11,7 @@ from earmark.birds import score_events
 from earmark.birds.energy import compute_otsu_threshold
 from earmark.birds.events import convert_frames_to_events
 from earmark.birds.features import FRAME_S
-from earmark.birds.scoring import Counts, count_frame_matches
+from earmark.birds.scoring import Counts
 from earmark_studies.birds.results import compute_t_interval, find_constant_predictors
 
 
@@ -25,7 +25,7 @@ def test_frame_f1_is_scikit_learns_by_both_routes(frames):
     lists = convert_frames_to_events(true), convert_frames_to_events(found)
     scores = score_events(*lists, duration_s=len(frames) * FRAME_S)
     assert scores.segment_f1 == pytest.approx(f1_score(true, found, zero_division=1))
-    assert count_frame_matches(*lists, frames=len(frames)) == scores.segments
+    assert scores.frames == scores.segments
 
 
 def test_events_match_within_the_collar():

@@ -10,7 +10,7 @@ from earmark.birds.batches import (
     LABEL_SIZE,
     BirdMixer,
     CropSampler,
-    assign_share,
+    assign_fraction,
     compute_detection_loss,
     create_clip,
     rasterize_labels,
@@ -50,9 +50,9 @@ def test_rare_calls_are_in_half_of_the_crops():
     assert 0.35 < crops.labels.amax(dim=1).mean() < 0.7
 
 
-def test_shares_do_not_depend_on_duration():
-    vocal = assign_share([create_tone_clip(np.arange(0, 1, 0.2), 1)], 3)
-    silent = assign_share([create_tone_clip([], 30)], 1)
+def test_fractions_do_not_depend_on_duration():
+    vocal = assign_fraction([create_tone_clip(np.arange(0, 1, 0.2), 1)], 3)
+    silent = assign_fraction([create_tone_clip([], 30)], 1)
     crops = CropSampler(vocal + silent, CPU).draw_crops(100, max_speed=1)
     assert crops.labels.amax(dim=1).mean() == pytest.approx(0.75, abs=0.1)
 
@@ -65,7 +65,7 @@ def test_every_shard_is_used_in_turn(monkeypatch):
     assert len(sampler.audio) < 15 * SAMPLE_RATE
 
 
-def test_sinking_lowers_the_calls_and_keeps_the_noise_floor():
+def test_attenuation_lowers_the_calls_and_keeps_the_noise_floor():
     clip = create_tone_clip(np.arange(1, 9, 0.5))
     levels, labels = BirdMixer([clip], 24, CPU, max_speed=1, max_attenuation_db=12, equalizer_db=0).draw_batch()
     assert (levels.noise_floor / clip.noise_floor).mean(dim=2).numpy() == pytest.approx(1, abs=0.15)

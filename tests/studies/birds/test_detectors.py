@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+from earmark.birds import Recording
 from earmark.birds.features import SAMPLE_RATE
+from earmark_studies.birds.data.corpora import limit_band
 from earmark_studies.birds.dcca.detectors import select_threshold
-from earmark_studies.birds.waveforms import limit_band
 
 
 @pytest.mark.parametrize(("call_count", "expected"), [(2, 0.5), (200, 0.25)])
@@ -16,4 +17,4 @@ def test_threshold_moves_from_the_default_only_with_enough_calls(call_count, exp
 
 def test_band_limit_removes_only_the_higher_tone():
     low, high = (np.sin(2 * np.pi * hz * np.arange(SAMPLE_RATE) / SAMPLE_RATE)[None] for hz in (7000, 8000))
-    np.testing.assert_allclose(limit_band(low + high, 7750), low, atol=1e-9)
+    np.testing.assert_allclose(limit_band(Recording("tones", (low + high)[0]), 7750).mic, low[0], atol=1e-9)

@@ -6,10 +6,13 @@ import pytest
 import soundfile
 import torch
 
+from earmark.birds.batches import create_labelled_clip
+from earmark.birds.directories import load_directory_recordings
 from earmark.birds.features import HOP, SAMPLE_RATE
+from earmark.birds.finetuning import score_classifier
 from earmark.birds.loading import FrameClassifier
-from earmark_studies.birds.data.corpora import Song, load_species
-from earmark_studies.birds.finetuning import load_parts, score_classifier
+from earmark.birds.recordings import Recording, hold_out_recordings
+from earmark_studies.birds.data.corpora import load_species
 from earmark_studies.birds.review import find_disagreements
 from earmark_studies.birds.scenes import load_training_songs
 
@@ -23,6 +26,10 @@ def write_recording(path, events, seed=0):
     events.to_csv(path.with_suffix(".csv"), index=False)
 
 
+def load_parts(directory):
+    return dict(zip(["train", "held-out"], hold_out_recordings(load_directory_recordings(directory)), strict=True))
+
+
 def count_events(parts):
     return {part: sum(len(song.events) for song in songs) for part, songs in parts.items()}
 
@@ -33,7 +40,7 @@ def test_scores_count_only_labelled_spans():
         return sum(20 * ((times_s > start) & (times_s < start + 0.2)) for start in (0.504, 1.02, 2.5)) - 10.0
 
     audio = np.random.default_rng(0).normal(size=3 * SAMPLE_RATE).astype(np.float32)
-    song = Song("x", audio, create_events((0.5, 0.7), (1, 1.2)), create_events((0, 2)))
+    song = Recording("x", audio, events=create_events((0.5, 0.7), (1, 1.2)), labelled_spans=create_events((0, 2)))
     scores = score_classifier(FrameClassifier(compute_logits, 0.5, subframes=16), [song])
     assert scores["f1"] == pytest.approx(1 - 0.024 / 0.4, abs=0.02)
     assert scores["event_f1"] == 0.5
@@ -44,27 +51,27 @@ def test_scores_count_only_labelled_spans():
 def test_last_of_five_files_is_held_out(tmp_path):
     for index in range(5):
         write_recording(tmp_path / f"{index}.wav", create_events((1, 2)), seed=index)
-    names = {part: [song.name for song in songs] for part, songs in load_parts(str(tmp_path), []).items()}
+    names = {part: [song.name for song in songs] for part, songs in load_parts(tmp_path).items()}
     assert names == {"train": ["0.wav", "1.wav", "2.wav", "3.wav"], "held-out": ["4.wav"]}
 
 
 def test_single_file_is_cut_between_events_even_if_they_all_come_early(tmp_path):
     write_recording(tmp_path / "x.wav", create_events(*[(onset, onset + 0.05) for onset in np.arange(8) / 10]))
-    parts = load_parts(str(tmp_path), [])
+    parts = load_parts(tmp_path)
     assert count_events(parts) == {"train": 6, "held-out": 2}
-    assert len(parts["train"][0].audio) == round(0.575 * SAMPLE_RATE)
+    assert len(parts["train"][0].mic) == round(0.575 * SAMPLE_RATE)
 
 
 def test_events_are_held_out_if_the_last_file_has_none(tmp_path):
     for index in range(3):
         write_recording(tmp_path / f"{index}.wav", create_events(*[(0.5, 1), (2, 2.5)] * (index < 2)), seed=index)
-    assert count_events(load_parts(str(tmp_path), [])) == {"train": 2, "held-out": 2}
+    assert count_events(load_parts(tmp_path)) == {"train": 2, "held-out": 2}
 
 
 def test_one_event_is_refused(tmp_path):
     write_recording(tmp_path / "x.wav", create_events((1, 2)))
     with pytest.raises(ValueError, match="two separate events"):
-        load_parts(str(tmp_path), [])
+        load_parts(tmp_path)
 
 
 def test_longest_disagreements_come_first():
@@ -80,8 +87,8 @@ def test_bengalese_notes_are_relative_to_their_sequences():
     songs = load_species("bengalese-finch")
     assert len(songs) == 68
     assert songs[0].labelled_spans.iloc[0].tolist() == pytest.approx([1, 2.349])
-    assert songs[0].events.iloc[0].tolist() == pytest.approx([1.07, 1.154])
-    assert np.isnan(songs[0].create_clip().labels[:1500]).all()
+    assert songs[0].events.iloc[0, :2].tolist() == pytest.approx([1.07, 1.154])
+    assert np.isnan(create_labelled_clip(songs[0]).labels[:1500]).all()
 
 
 @pytest.mark.slow

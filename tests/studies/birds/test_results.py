@@ -1,18 +1,19 @@
 """The names of bird runs, and which runs can share a table."""
 
-import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from earmark.runs import RunWriter
 from earmark_studies import cluster
 from earmark_studies.birds import results
-from earmark_studies.birds.data.catalog import get_dataset
-from earmark_studies.birds.experiments import NAMED_GRIDS, OPTIONS, create_run_writer
-from earmark_studies.birds.methods import UNKNOWN_COLOUR, get_palette
-from earmark_studies.runs import RunWriter, get_recorded_directory
+from earmark_studies.birds.experiments import NAMED_GRIDS, OPTIONS, PaperExperiment
+from earmark_studies.birds.methods import get_palette
+from earmark_studies.methods import UNKNOWN_COLOUR
+from earmark_studies.runs import get_recorded_directory
 from notebook_runner import run_in_process
 
 DEFAULTS = {"dataset": "simulated", "budget": "quick", "condition": "clean", "seed": 0, "methods": "DCRNN"}
@@ -20,6 +21,12 @@ DEFAULTS = {"dataset": "simulated", "budget": "quick", "condition": "clean", "se
 
 def create_parameters(output_directory, **parameters):
     return DEFAULTS | OPTIONS | {"output_dir": str(output_directory), "overwrite": False} | parameters
+
+
+def create_run_writer(parameters, settings):
+    stored = {name: value for name, value in parameters.items() if name not in ("output_dir", "overwrite")}
+    directory = Path(parameters["output_dir"])
+    return RunWriter(directory / str(len(list(directory.iterdir()))), "birds", stored, settings, dict)
 
 
 def save_run(writer, parameters, tp=5):
@@ -35,20 +42,10 @@ def write_run(output_directory, *, steps=1, tp=5, **parameters):
 
 
 def test_runs_that_differ_in_ignore_get_different_directories(tmp_path):
-    values = [{"ignore": "n"}, {}, {"ignore": "N"}, {"ignore": "../a/b"}]
-    directories = [write_run(tmp_path, **value) for value in values]
-    assert len({directory.name.lower() for directory in directories}) == 4
-    assert {directory.parent for directory in directories} == {tmp_path}
-    assert directories[1].name == "simulated-quick-clean-DCRNN-seed0"
-
-
-def test_a_run_with_ignore_under_the_short_name_is_finished_and_kept(tmp_path):
-    parameters = create_parameters(tmp_path, ignore="n")
-    writer = RunWriter("birds", "simulated-quick-clean-DCRNN-seed0", parameters, {"steps": 1}, get_dataset("simulated"))
-    old_directory = save_run(writer, parameters)
-    assert create_run_writer(parameters, {"steps": 1}).is_finished()
-    assert write_run(tmp_path, overwrite=True) != old_directory
-    assert json.loads((old_directory / "run.json").read_text())["parameters"]["ignore"] == "n"
+    names = [PaperExperiment(dataset=str(tmp_path), ignore=ignore).run_name for ignore in ("", "n", "N", "../a/b")]
+    assert len({name.lower() for name in names}) == 4
+    assert not any("/" in name for name in names)
+    assert names[0] == f"{tmp_path.name}-quick-clean-seed0"
 
 
 def test_runs_that_differ_in_an_option_get_separate_rows(tmp_path):
@@ -65,7 +62,7 @@ def test_runs_that_differ_in_an_option_get_separate_rows(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"seed": 1, "steps": 2, "bins": 3}, "different settings"), ({"methods": "DCRNN DCCA"}, "both hold")],
+    [({"seed": 1, "steps": 2, "bins": 3}, "steps is 1, not 2"), ({"methods": "DCRNN DCCA"}, "both hold")],
 )
 def test_conflicting_runs_are_named(tmp_path, change, message):
     directories = [write_run(tmp_path), write_run(tmp_path, **change)]
@@ -80,7 +77,7 @@ def test_a_run_that_stores_no_dropout_opens_but_is_not_pooled_with_newer_ones(tm
     save_run(create_run_writer(parameters, {"steps": 1}), parameters)
     assert results.load_runs(tmp_path).read_table("table").method.tolist() == ["DCRNN"]
     write_run(tmp_path, seed=1)
-    with pytest.raises(ValueError, match="different settings"):
+    with pytest.raises(ValueError, match="has_dropout"):
         results.load_runs(tmp_path)
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import partial
 
-import seaborn as sns
 from matplotlib.typing import ColorType
 
+from earmark_studies.methods import assign_colours, sort_labels
+
 PAPER_NOTEBOOK = "03_dcca_vs_bdcca"
-UNKNOWN_COLOUR = "#949494"
+
 # What a method can require of a dataset, and the reason recorded if the dataset lacks it.
 REQUIREMENTS = {
     "accelerometer": "there are no accelerometers",
@@ -40,30 +42,8 @@ METHODS = {
     "earmark": Method("#1a1a1a", notebook="07_beyond"),
     "Otsu": Method("#56b4e9", notebook="07_beyond"),
 }
-
-
-def get_base_method(label: str) -> str:
-    """Strip the options from a label such as "b-DCCA (bins=3)"."""
-    return label.partition(" (")[0]
-
-
-def sort_methods(labels: Iterable[str]) -> list[str]:
-    """Return the distinct labels in table order, followed by those of unknown methods."""
-    ranks = {name: rank for rank, name in enumerate(METHODS)}
-    return sorted(set(labels), key=lambda label: (ranks.get(get_base_method(label), len(ranks)), label))
-
-
-def get_palette(labels: Iterable[str]) -> dict[str, ColorType]:
-    """Map each label to its method's colour, or to grey. Further variants of one method get lighter shades."""
-    variants: dict[str, list[str]] = {}
-    for label in sort_methods(labels):
-        variants.setdefault(get_base_method(label), []).append(label)
-    palette: dict[str, ColorType] = {}
-    for name, variant_labels in variants.items():
-        colour = METHODS[name].colour if name in METHODS else UNKNOWN_COLOUR
-        lighter_shades = sns.light_palette(colour, len(variant_labels) + 1, reverse=True)[1:-1]
-        palette.update(zip(variant_labels, [colour, *lighter_shades], strict=True))
-    return palette
+sort_methods = partial(sort_labels, METHODS)
+get_palette = partial(assign_colours, METHODS)
 
 
 def find_unsupported_methods(names: Iterable[str], available: Collection[str]) -> dict[str, str]:

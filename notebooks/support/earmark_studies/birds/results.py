@@ -14,15 +14,21 @@ from scipy import stats
 from earmark.birds.events import convert_frames_to_events
 from earmark.birds.features import FRAME_S
 from earmark.birds.scoring import Counts
+from earmark.io.files import write_atomically
+from earmark.io.tables import format_csv
+from earmark.runs import find_runs, lock_directory
 from earmark_studies.birds.data.catalog import DATASETS, load_folds
 from earmark_studies.birds.data.corpora import CONDITIONS
 from earmark_studies.birds.dcca import blocks
 from earmark_studies.birds.dcca.blocks import Block
-from earmark_studies.birds.experiments import NAMED_OPTIONS
-from earmark_studies.birds.methods import METHODS, get_base_method, sort_methods
+from earmark_studies.birds.experiments import OPTIONS
+from earmark_studies.birds.methods import METHODS, sort_methods
 from earmark_studies.downloads import prepare_dataset
-from earmark_studies.runs import Runs, open_runs
+from earmark_studies.methods import get_base_method
+from earmark_studies.runs import Runs, check_distinct, check_poolable, open_runs
 
+ENCODER_METHODS = ("DCCA", "b-DCCA", "fb-DCCA")
+SCENE_COLUMNS = ["vocal_percent", "wing_flaps"]
 SCORES = ["precision", "recall", "f1"]
 QUICK_NOTE = """A quick run shows that every method trains, and cannot rank them. The encoders get a few dozen steps, so
 the three DCCA rows are far from converged, and one seed cannot separate them. For the comparison, see the
@@ -67,7 +73,7 @@ def load_runs(run_dir: str | Path) -> LabelledRuns:
 
 def _format_suffixes(descriptions: Mapping[Path, Mapping[str, Any]]) -> dict[Path, str]:
     assignments: dict[Path, list[str]] = {directory: [] for directory in descriptions}
-    for option, default in (NAMED_OPTIONS | {"ignore": ""}).items():
+    for option, default in (OPTIONS | {"ignore": ""}).items():
         values = {directory: run["parameters"].get(option, default) for directory, run in descriptions.items()}
         if len(set(values.values())) > 1:
             for directory, value in values.items():
@@ -77,32 +83,21 @@ def _format_suffixes(descriptions: Mapping[Path, Mapping[str, Any]]) -> dict[Pat
 
 
 def _check_conflicts(runs: LabelledRuns) -> None:
-    row_directories: dict[tuple[str, str, int], Path] = {}
-    method_directories: dict[str, Path] = {}
-    for directory, description in runs.descriptions.items():
-        for row in runs.read_run_table(directory, "table").itertuples():
-            other = row_directories.setdefault((row.method, row.condition, row.seed), directory)
-            if other != directory:
-                raise ValueError(
-                    f"{other} and {directory} both hold {row.method} ({row.condition}, seed {row.seed}). "
-                    "Give a run_dir with one of them"
-                )
-            other = method_directories.setdefault(get_base_method(row.method), directory)
-            if _get_training_recipe(runs.descriptions[other]) != _get_training_recipe(description):
-                raise ValueError(
-                    f"{other} and {directory} trained {row.method} with different settings and cannot be pooled. "
-                    "Give a run_dir with one of them"
-                )
+    rows = [(path, row) for path in runs.descriptions for row in runs.read_run_table(path, "table").itertuples()]
+    check_distinct((f"{row.method} ({row.condition}, seed {row.seed})", path) for path, row in rows)
+    check_poolable(
+        (get_base_method(row.method), path, _get_training_recipe(runs.descriptions[path])) for path, row in rows
+    )
 
 
-def _get_training_recipe(description: Mapping[str, Any]) -> tuple[Any, bool]:
+def _get_training_recipe(description: Mapping[str, Any]) -> dict[str, Any]:
     """Runs without `dropout` also had another band limit and threshold rule, which their settings do not show."""
-    return description["settings"], "dropout" in description["parameters"]
+    return description["settings"] | {"has_dropout": "dropout" in description["parameters"]}
 
 
 def load_test_blocks(description: Mapping[str, Any], *, download: bool) -> list[list[blocks.Block]]:
     """Load each fold's test blocks. The list is empty for a user's directory, an archive or absent data."""
-    parameters = NAMED_OPTIONS | description["parameters"]
+    parameters = OPTIONS | description["parameters"]
     dataset = DATASETS.get(parameters["dataset"])
     if not dataset or dataset.archive or not all(prepare_dataset(key, download=download) for key in dataset.downloads):
         return []
@@ -280,3 +275,21 @@ def list_event_pairs(
 
 def _format_events(bounds: np.ndarray) -> EventList:
     return [{"event_label": "call", "onset": onset, "offset": offset} for onset, offset in bounds.tolist()]
+
+
+def load_cells(run_dir: str | Path) -> Runs:
+    """Load the cells of the balancing map that are directly in `run_dir`. They must share their dataset and budget."""
+    directory = Path(run_dir).expanduser()
+    runs = Runs({path: run for path, run in find_runs(directory, "balancing").items() if path.parent == directory})
+    if not runs.descriptions:
+        raise FileNotFoundError(f"No finished cell of the balancing map in {directory}")
+    runs.get_shared_parameter("dataset")
+    runs.get_shared_parameter("budget")
+    return runs
+
+
+def write_probe_table(output_directory: Path) -> None:
+    """Combine the tables of the cells in a directory into its `probe.csv`."""
+    with lock_directory(output_directory):  # or a job could write a table that lacks another job's cell
+        sorted_table = load_cells(output_directory).read_table("table").sort_values(SCENE_COLUMNS, kind="stable")
+        write_atomically(output_directory / "probe.csv", format_csv(sorted_table).encode())

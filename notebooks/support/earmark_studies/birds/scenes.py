@@ -19,21 +19,23 @@ from earmark.birds.batches import (
     Clip,
     CropSampler,
     Mixer,
-    assign_share,
+    assign_fraction,
     create_clip,
+    create_labelled_clip,
     pool_labels,
     rasterize_labels,
 )
 from earmark.birds.events import TIME_COLUMNS
 from earmark.birds.features import SAMPLE_RATE, compute_levels
+from earmark.birds.recordings import Recording
 from earmark.io.audio import read_audio
 from earmark.tensor_ops import compute_power
-from earmark_studies.birds.data.corpora import SPECIES, Song, load_finch_pairs, load_finch_song, load_species
+from earmark_studies.birds.data.corpora import SPECIES, load_finch_pairs, load_finch_song, load_species
 from earmark_studies.birds.data.song_simulator import simulate_machinery, simulate_song, simulate_steady_calls
 
 SONG_BINS = slice(500 * CROP_SIZE // SAMPLE_RATE, None)
 # The relative number of crops from each source.
-SHARES = {"zebra-finch": 5, "finch-pairs": 4, "bengalese-finch": 4, "canary": 3, "simulated": 3, "steady": 3}
+SOURCE_WEIGHTS = {"zebra-finch": 5, "finch-pairs": 4, "bengalese-finch": 4, "canary": 3, "simulated": 3, "steady": 3}
 FINCH_PAIRS_SPANS = [("A", 0, 100), ("B", 0, 50), ("D", 0, 50)]  # where both birds are labelled
 # The other classes are voices, which resemble calls once their speed is changed.
 NEGATIVE_CLASSES = ("Rain", "Sea waves", "Clock tick", "Helicopter", "Chainsaw", "Fire crackling")
@@ -134,38 +136,40 @@ def _apply_filter(spectrum: Tensor, response: Tensor) -> Tensor:
     return filtered * (before / after.clamp_min(1e-20)).sqrt()
 
 
-def load_training_songs(without: str) -> dict[str, list[Song]]:
+def load_training_songs(without: str) -> dict[str, list[Recording]]:
     """Load real and simulated song, except the species `without`. `finch-song` and `finch-pairs` are zebra finch.
 
     `without` can also be "finch-pairs", which keeps the other zebra finch.
     """
     songs = {species: load_species(species) for species in SPECIES if species != without}
     if without != "zebra-finch":
-        songs["zebra-finch"] += [Song.from_span(recording) for recording in load_finch_song()]
+        songs["zebra-finch"] += [recording.extract_span(0, recording.duration_s) for recording in load_finch_song()]
     if without not in ("zebra-finch", "finch-pairs"):
         pairs = load_finch_pairs()
-        songs["finch-pairs"] = [Song.from_span(pairs[name], *span) for name, *span in FINCH_PAIRS_SPANS]
+        songs["finch-pairs"] = [pairs[name].extract_span(*span) for name, *span in FINCH_PAIRS_SPANS]
     return songs | {"simulated": simulate_songs(50)}
 
 
-def simulate_songs(count: int) -> list[Song]:
+def simulate_songs(count: int) -> list[Recording]:
     """Simulate songs of 8 s."""
     rng = np.random.default_rng(0)
-    return [Song.from_span(simulate_song(rng, 8)) for _ in range(count)]
+    return [simulate_song(rng, 8) for _ in range(count)]
 
 
-def create_song_clips(songs: dict[str, list[Song]]) -> list[Clip]:
-    """Store the songs as clips, weighted by `SHARES`."""
+def create_song_clips(songs: dict[str, list[Recording]]) -> list[Clip]:
+    """Store the songs as clips, weighted by `SOURCE_WEIGHTS`."""
     clips = []
     for source, source_songs in songs.items():
-        clips += assign_share([song.create_clip(min_level_db=MIN_LEVEL_DB) for song in source_songs], SHARES[source])
+        clips += assign_fraction(
+            [create_labelled_clip(song, min_level_db=MIN_LEVEL_DB) for song in source_songs], SOURCE_WEIGHTS[source]
+        )
     return clips
 
 
 def create_steady_clips(count: int) -> list[Clip]:
-    """Store clips of simulated steady calls, with their share of `SHARES`."""
+    """Store clips of simulated steady calls, with their share of `SOURCE_WEIGHTS`."""
     rng = np.random.default_rng(2)
-    return create_song_clips({"steady": [Song.from_span(simulate_steady_calls(rng, 8)) for _ in range(count)]})
+    return create_song_clips({"steady": [simulate_steady_calls(rng, 8) for _ in range(count)]})
 
 
 def create_negative_clips() -> list[Clip]:
@@ -174,7 +178,7 @@ def create_negative_clips() -> list[Clip]:
     directory = datasets.get_data_directory() / "esc10"
     paths = [path for name in NEGATIVE_CLASSES for path in sorted(directory.glob(f"* - {name}/[1-4]-*.ogg"))]
     real = [_create_negative_clip(read_audio(path, sample_rate=SAMPLE_RATE)) for path in paths]
-    return assign_share(real, 1) + assign_share(create_machinery_clips(300), 1)
+    return assign_fraction(real, 1) + assign_fraction(create_machinery_clips(300), 1)
 
 
 def create_machinery_clips(count: int) -> list[Clip]:

@@ -1,21 +1,19 @@
 """The parameters, sizes and run names of the counting study's training notebooks."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
+from earmark.runs import get_dataset_name
 from earmark.validation import check_choice
-from earmark_studies.downloads import get_dataset_name
-from earmark_studies.parameters import COMMON_RULES, check_parameters, list_dataset_choices
-from earmark_studies.polyphony.data.catalog import DATASETS, UNSEEN_DATASET, get_dataset
+from earmark_studies.parameters import Experiment, Rule, list_dataset_choices
+from earmark_studies.polyphony.data.catalog import DATASETS, UNSEEN_DATASET, Dataset, MixedDataset, get_dataset
 from earmark_studies.polyphony.methods import METHODS, PAPER_NOTEBOOK
 from earmark_studies.polyphony.networks import pann
-from earmark_studies.runs import RunWriter
 
 EARMARK_STEPS = {"quick": 60, "standard": 2500, "paper": 100_000}
 EARMARK_BATCH = 24
 
-IDEAS = ("audioset", "altering", "tagging", "ordinal")
+ABLATIONS = ("audioset", "altering", "tagging", "ordinal")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,76 +72,103 @@ BUDGETS = {
 }
 
 
-def plan_paper_runs(namespace: Mapping[str, Any]) -> list[RunWriter]:
-    """Validate the parameters of `02_train`, and return a writer for each name in `split_methods(methods)`."""
-    evaluation_datasets = [name for name in DATASETS if name != UNSEEN_DATASET]
-    parameters = check_parameters(
-        namespace,
-        dataset=list_dataset_choices(evaluation_datasets, namespace["dataset"]),
-        budget=BUDGETS,
-        **COMMON_RULES,
-        methods=str,
-        pann_weights=str,
-        coco_weights=str,
-        schedule=("budget", "earmark"),
-    )
-    methods = split_methods(parameters["methods"])
-    for method in methods or [""]:
-        check_choice("methods", method, [name for name, row in METHODS.items() if row.notebook == PAPER_NOTEBOOK])
-    if parameters["pann_weights"] not in ("", "download"):
-        pann.find_checkpoint(parameters["pann_weights"])
-    stored = {key: parameters[key] for key in ("dataset", "budget", "seed", "output_dir", "overwrite")}
-    variant = ""
-    if parameters["schedule"] != "budget":
-        stored["schedule"] = parameters["schedule"]
-        variant = f"-schedule={parameters['schedule']}"
-    sizes = get_sizes(parameters["budget"], parameters["schedule"])
-    return [_create_writer(stored | {"method": method}, sizes, variant) for method in methods]
+@dataclass(frozen=True, kw_only=True)
+class CountingExperiment(Experiment):
+    """What the counting notebooks have in common."""
+
+    study = "polyphony"
+
+    seed: int = 0
+
+    @property
+    def source(self) -> Dataset | MixedDataset | None:
+        row = get_dataset(self.dataset)
+        return row if self.dataset in DATASETS or row.archive else None
+
+    def format_run_name(self, method: str, variant: str) -> str:
+        return f"{get_dataset_name(self.dataset)}-{self.budget}-{method}{variant}-seed{self.seed}"
 
 
-def plan_counter_runs(namespace: Mapping[str, Any]) -> list[RunWriter]:
-    """Validate the parameters of `08_beyond`, and return its one writer."""
-    parameters = check_parameters(
-        namespace,
-        dataset=list_dataset_choices(DATASETS, namespace["dataset"]),
-        budget=BUDGETS,
-        **COMMON_RULES,
-        without=["nothing", *IDEAS],
-        percent=range(1, 1001),
-    )
-    without = parameters["without"]
-    percent = parameters["percent"]
-    is_default = without == "nothing" and percent == 100
-    variant = "" if is_default else f"-without={without}-percent={percent}"
-    step_count = count_counter_steps(parameters["budget"], percent)
-    return [
-        _create_writer(parameters | {"method": "earmark"}, BUDGETS[parameters["budget"]], variant, steps=step_count)
-    ]
+@dataclass(frozen=True, kw_only=True)
+class PaperExperiment(CountingExperiment):
+    """The paper's networks. Each of `methods` is a run of its own, whose experiment is in `list_runs`."""
+
+    notebook = "polyphony/02_train"
+
+    methods: str = "VGG PANN YAMNet EffNet EffNetIN YoloTF YoloT"
+    pann_weights: str = ""
+    coco_weights: str = "download"
+    schedule: str = "budget"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for method in self.method_names or [""]:
+            check_choice("methods", method, [name for name, row in METHODS.items() if row.notebook == PAPER_NOTEBOOK])
+        if self.pann_weights not in ("", "download"):
+            pann.find_checkpoint(self.pann_weights)
+
+    def list_rules(self) -> dict[str, Rule]:
+        names = [name for name in DATASETS if name != UNSEEN_DATASET]
+        return {"dataset": list_dataset_choices(names, self.dataset), "schedule": ("budget", "earmark")}
+
+    def list_runs(self) -> list[Self]:
+        return [replace(self, methods=method) for method in self.method_names]
+
+    @property
+    def method_names(self) -> list[str]:
+        return list(dict.fromkeys(self.methods.replace(",", " ").split()))
+
+    @property
+    def stored_parameters(self) -> dict[str, Any]:
+        variant = {} if self.schedule == "budget" else {"schedule": self.schedule}
+        return {"dataset": self.dataset, "budget": self.budget, "seed": self.seed, **variant, "method": self.methods}
+
+    @property
+    def run_name(self) -> str:
+        return self.format_run_name(self.methods, "" if self.schedule == "budget" else f"-schedule={self.schedule}")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {key: getattr(self.sizes, key) for key in METHODS[self.methods].settings_keys}
+
+    @property
+    def sizes(self) -> Budget:
+        """The budget's sizes; with `schedule` "earmark", every network gets that counter's steps and batch size."""
+        sizes = BUDGETS[self.budget]
+        if self.schedule == "budget":
+            return sizes
+        steps = EARMARK_STEPS[self.budget]
+        return replace(sizes, steps=steps, batch=EARMARK_BATCH, yolo_steps=steps, yolo_batch=EARMARK_BATCH)
 
 
-def split_methods(methods: str) -> list[str]:
-    """Return the distinct names in a list separated by spaces or commas."""
-    return list(dict.fromkeys(methods.replace(",", " ").split()))
+@dataclass(frozen=True, kw_only=True)
+class CounterExperiment(CountingExperiment):
+    """Our counter."""
+
+    notebook = "polyphony/08_beyond"
+
+    without: str = "nothing"
+    percent: int = 100
+
+    def list_rules(self) -> dict[str, Rule]:
+        return {
+            "dataset": list_dataset_choices(DATASETS, self.dataset),
+            "without": ["nothing", *ABLATIONS],
+            "percent": range(1, 1001),
+        }
+
+    @property
+    def stored_parameters(self) -> dict[str, Any]:
+        return super().stored_parameters | {"method": "earmark"}
+
+    @property
+    def run_name(self) -> str:
+        is_default = self.without == "nothing" and self.percent == 100
+        return self.format_run_name("earmark", "" if is_default else f"-without={self.without}-percent={self.percent}")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"test": BUDGETS[self.budget].test, "steps": max(1, EARMARK_STEPS[self.budget] * self.percent // 100)}
 
 
-def get_sizes(budget: str, schedule: str) -> Budget:
-    """Return a budget's sizes; with `schedule` "earmark", every network gets that counter's steps and batch size."""
-    if schedule == "budget":
-        return BUDGETS[budget]
-    steps = EARMARK_STEPS[budget]
-    return replace(BUDGETS[budget], steps=steps, batch=EARMARK_BATCH, yolo_steps=steps, yolo_batch=EARMARK_BATCH)
-
-
-def count_counter_steps(budget: str, percent: int) -> int:
-    """Return `percent` of the `earmark` counter's training steps at a budget, and at least one."""
-    return max(1, EARMARK_STEPS[budget] * percent // 100)
-
-
-def _create_writer(parameters: Mapping[str, Any], sizes: Budget, variant: str, **extra_settings: int) -> RunWriter:
-    method = parameters["method"]
-    budget = parameters["budget"]
-    name = f"{get_dataset_name(parameters['dataset'])}-{budget}-{method}{variant}-seed{parameters['seed']}"
-    settings = {key: getattr(sizes, key) for key in METHODS[method].settings_keys}
-    return RunWriter(
-        "polyphony", name, parameters, settings | extra_settings, source=get_dataset(parameters["dataset"])
-    )
+EXPERIMENTS: list[type[Experiment]] = [PaperExperiment, CounterExperiment]

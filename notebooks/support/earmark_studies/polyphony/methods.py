@@ -1,14 +1,15 @@
 """The counting methods, in the order of Table 1. A new method is a row here and a training cell in its notebook."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from matplotlib.typing import ColorType
+
+from earmark_studies.methods import assign_colours, sort_labels
 
 PAPER_NOTEBOOK = "02_train"
 CLASSIFIER_SETTINGS = ("train", "validation", "test", "steps", "batch", "checks", "shrink")
 YOLO_SETTINGS = ("train", "validation", "test", "checks", "yolo_steps", "yolo_width", "yolo_image", "yolo_batch")
-UNKNOWN_COLOUR = "#949494"
 
 
 @dataclass(frozen=True)
@@ -32,14 +33,5 @@ METHODS = {
     "YoloT": Method("#ca9161", settings_keys=YOLO_SETTINGS, published=(0.23, 0.15)),
     "earmark": Method("#1a1a1a", notebook="08_beyond", settings_keys=("test",)),
 }
-
-
-def get_palette(names: Iterable[str]) -> dict[str, ColorType]:
-    """Map each name to its method's colour, or to grey if `METHODS` lacks it."""
-    return {name: METHODS[name].colour if name in METHODS else UNKNOWN_COLOUR for name in names}
-
-
-def sort_methods(names: Iterable[str]) -> list[str]:
-    """Return the distinct names in table order, followed by the unknown ones in alphabetical order."""
-    distinct_names = set(names)
-    return [name for name in METHODS if name in distinct_names] + sorted(distinct_names - set(METHODS))
+sort_methods = partial(sort_labels, METHODS)
+get_palette = partial(assign_colours, METHODS)

@@ -16,7 +16,7 @@ from earmark_studies.polyphony import scoring
 from earmark_studies.polyphony.data.catalog import load_splits, prepare_stems
 from earmark_studies.polyphony.data.mixing import Mixture
 from earmark_studies.polyphony.methods import METHODS, PAPER_NOTEBOOK, sort_methods
-from earmark_studies.runs import Runs, open_runs
+from earmark_studies.runs import Runs, check_distinct, check_poolable, open_runs
 
 SCORES = ["map", "implicit_accuracy", "explicit_accuracy", "mae"]
 COUNT_COLUMNS = [str(polyphony) for polyphony in POLYPHONIES]
@@ -197,7 +197,10 @@ class Results:
 
 def load_results(run_dir: str | Path) -> Results:
     """Read one run, or all the runs under a directory."""
-    runs = open_runs(run_dir, "polyphony", distinct=("method", "seed"))
+    runs = open_runs(run_dir, "polyphony")
+    check_distinct(
+        ("{method}, seed {seed}".format_map(run["parameters"]), path) for path, run in runs.descriptions.items()
+    )
     finished = {directory: run for directory, run in runs.descriptions.items() if not run["skipped"]}
     if not finished:
         raise ValueError(f"Every run under {run_dir} was skipped: {_collect_skip_reasons(runs)}")
@@ -219,15 +222,12 @@ def _collect_skip_reasons(runs: Runs) -> dict[str, str]:
 
 def _check_comparable(descriptions: Mapping[Path, Mapping[str, Any]]) -> None:
     """Require one test set for all runs, and the same options for the seeds of each method."""
-    first_values: dict[tuple[str, str], tuple[Any, Path]] = {}
-    for directory, run in descriptions.items():
-        method = run["parameters"]["method"]
-        values = {("", "the setting test"): run["settings"].get("test")}
-        values |= {(method, name): run["parameters"].get(name) for name in ("without", "percent", "schedule")}
-        for (scope, name), value in values.items():
-            first_value, first_directory = first_values.setdefault((scope, name), (value, directory))
-            if value != first_value:
-                raise ValueError(
-                    f"{first_directory} and {directory} differ in {name} ({first_value} and {value}) and cannot be "
-                    "pooled. Give a run_dir that holds one kind"
-                )
+    check_poolable((None, path, {"test": run["settings"].get("test")}) for path, run in descriptions.items())
+    check_poolable(
+        (
+            run["parameters"]["method"],
+            path,
+            {name: run["parameters"].get(name) for name in ("without", "percent", "schedule")},
+        )
+        for path, run in descriptions.items()
+    )

@@ -80,6 +80,11 @@ class DataPlan:
     folds: list[FoldSpans]
     sources: Mapping[str, RecordingSource]
 
+    def read_span(self, name: str, start_s: float, stop_s: float) -> Recording:
+        """Read or simulate a span of a recording."""
+        source = self.sources[name]
+        return (source() if callable(source) else source).extract_span(start_s, stop_s)
+
 
 @dataclass(frozen=True)
 class Dataset:

@@ -2,18 +2,18 @@
 
 import json
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
+from scipy import fft
 
 from earmark import datasets
-from earmark.birds.batches import LABEL_SIZE, Clip, create_clip, rasterize_labels
 from earmark.birds.directories import find_recording_files, load_directory_recordings
 from earmark.birds.events import TIME_COLUMNS
-from earmark.birds.features import SAMPLE_RATE, SONG_BANDS, STEP_SIZE, compute_levels
+from earmark.birds.features import SAMPLE_RATE
 from earmark.birds.recordings import LazyRecording, Recording
 from earmark.io.audio import read_audio
 from earmark.validation import check_choice
@@ -34,55 +34,19 @@ FINCH_PAIRS = {
 _INVALID_SONG = "G402_43362.23821076_9_19_6_37_1.wav"  # one row of its annotations has invalid times
 
 
-@dataclass(frozen=True)
-class Song:
-    """24 kHz audio, its events, and the spans in which every event is labelled."""
-
-    name: str
-    audio: np.ndarray
-    events: pd.DataFrame
-    labelled_spans: pd.DataFrame
-
-    @classmethod
-    def from_span(cls, source: Recording | LazyRecording, start_s: float = 0, stop_s: float | None = None) -> Song:
-        """Read a span of a fully labelled recording; by default all of it."""
-        recording = source.extract_span(start_s, stop_s or source.duration_s)
-        spans = pd.DataFrame([(0.0, recording.duration_s)], columns=TIME_COLUMNS)
-        return cls(recording.name, recording.mic, recording.events.clip(0, recording.duration_s), spans)
-
-    def extract_span(self, start_s: float, stop_s: float) -> Song:
-        """Return a span, whose times count from its start."""
-        events, spans = (
-            (table.loc[(table.offset_s > start_s) & (table.onset_s < stop_s), TIME_COLUMNS] - start_s)
-            for table in (self.events, self.labelled_spans)
-        )
-        return Song(self.name, self.audio[round(start_s * SAMPLE_RATE) : round(stop_s * SAMPLE_RATE)], events, spans)
-
-    def create_clip(self, *, min_level_db: float = -np.inf) -> Clip:
-        """Store the song for training. Audio outside the labelled spans does not enter the loss.
-
-        Nor do the parts of events that are quieter than `min_level_db`, relative to the loud level.
-        """
-        labels = rasterize_labels(self.events, len(self.audio))
-        labels[rasterize_labels(self.labelled_spans, len(self.audio)) == 0] = np.nan
-        levels = compute_levels(self.audio)
-        min_power = 10 ** (min_level_db / 10) * levels.loud_level.item()
-        is_quiet_step = levels.power[0, :, SONG_BANDS].mean(dim=1) < min_power
-        is_quiet = np.resize(is_quiet_step.numpy().repeat(STEP_SIZE // LABEL_SIZE), len(labels))
-        labels[is_quiet & (labels == 1)] = np.nan
-        return create_clip(self.audio[None], labels)
-
-
-def load_species(species: str) -> list[Song]:
+def load_species(species: str) -> list[Recording]:
     """Load the files of one key of `SPECIES`, in the order of their names."""
     datasets.fetch("songbirds")
     directory = datasets.get_data_directory() / "songbirds" / SPECIES[species]
     if species == "bengalese-finch":
         return _load_sequences(directory)
-    return [Song.from_span(recording) for recording in load_directory_recordings(directory, ignore=["n"])]
+    return [
+        recording.extract_span(0, recording.duration_s)
+        for recording in load_directory_recordings(directory, ignore=["n"])
+    ]
 
 
-def _load_sequences(directory: Path) -> list[Song]:
+def _load_sequences(directory: Path) -> list[Recording]:
     """Read `Annotation.xml`: sequences in samples of their file, and notes relative to their sequence."""
     sequences = defaultdict(list)
     notes: dict[str | None, list[np.ndarray]] = defaultdict(list)
@@ -92,11 +56,11 @@ def _load_sequences(directory: Path) -> list[Song]:
         sequences[name].append(span)
         notes[name] += [span[0] + _read_span(note) for note in sequence.iter("Note")]
     return [
-        Song(
+        Recording(
             path.name,
             read_audio(path, sample_rate=SAMPLE_RATE),
-            pd.DataFrame(notes[path.name], columns=TIME_COLUMNS),
-            pd.DataFrame(sequences[path.name], columns=TIME_COLUMNS),
+            events=pd.DataFrame(notes[path.name], columns=TIME_COLUMNS),
+            labelled_spans=pd.DataFrame(sequences[path.name], columns=TIME_COLUMNS),
         )
         for path in sorted(directory.glob("Wave/*.wav"))
     ]
@@ -124,6 +88,15 @@ def add_noise(recording: Recording, condition: str, level_reference: Recording |
     deviation = float(np.sqrt(_compute_call_power(level_reference or recording) / 10 ** (snr_db / 10)))
     noise = np.random.default_rng(list(recording.name.encode())).standard_normal(len(recording.mic), np.float32)
     return replace(recording, mic=recording.mic + deviation * noise)
+
+
+def limit_band(recording: Recording, max_hz: float | None) -> Recording:
+    """Remove the frequencies above `max_hz` from every channel."""
+    if max_hz is None:
+        return recording
+    spectrum = fft.rfft(np.vstack([recording.mic, recording.accelerometers]))
+    audio = fft.irfft(spectrum[:, : round(max_hz * recording.duration_s)], len(recording.mic))
+    return replace(recording, mic=audio[0], accelerometers=audio[1:])
 
 
 def _compute_call_power(recording: Recording) -> float:

@@ -25,7 +25,7 @@ def simulate_song(rng: Generator, duration_s: float) -> Recording:
         start += round(rng.choice([0, 0, rng.uniform(0.2, 1.5)]) * SAMPLE_RATE)
     audio += _draw_log_uniform(rng, 3e-4, 1e-2) * rng.standard_normal(len(audio), np.float32)
     table = pd.DataFrame(events, columns=["onset_s", "offset_s"], dtype=float)
-    return Recording("simulated song", audio, np.zeros((0, len(audio)), np.float32), table)
+    return Recording("simulated song", audio, events=table)
 
 
 def simulate_steady_calls(rng: Generator, duration_s: float) -> Recording:
@@ -44,7 +44,7 @@ def simulate_steady_calls(rng: Generator, duration_s: float) -> Recording:
         events.append((onset_s, onset_s + size / SAMPLE_RATE))
         onset_s += size / SAMPLE_RATE + _draw_log_uniform(rng, 0.1, 2.5)
     table = pd.DataFrame(events, columns=["onset_s", "offset_s"], dtype=float)
-    return Recording("simulated calls", audio, np.zeros((0, len(audio)), np.float32), table)
+    return Recording("simulated calls", audio, events=table)
 
 
 def simulate_machinery(rng: Generator, duration_s: float) -> np.ndarray:

@@ -15,7 +15,7 @@ from earmark.io.tables import read_columns
 from earmark.validation import check_choice
 from earmark_studies import downloads
 
-ARCHIVE = downloads.Archive("tworadiobirds", "10.5281/zenodo.7253729", "*_SdrChannels.w64")
+ARCHIVE = downloads.Archive("tworadiobirds", "10.5281/zenodo.7253729", "*_SdrChannels.w64", "*_voc.csv")
 BIRDS = ("male", "female")
 
 

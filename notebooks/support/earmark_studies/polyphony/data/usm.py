@@ -17,7 +17,7 @@ from earmark.polyphony.features import POLYPHONIES
 from earmark_studies import downloads
 from earmark_studies.polyphony.data.mixing import SPLIT_SEEDS, Mixture, Stem, StemPlacement
 
-ARCHIVE = downloads.Archive("usm", "10.5281/zenodo.6413788", "*_mix_stem_0.wav")
+ARCHIVE = downloads.Archive("usm", "10.5281/zenodo.6413788", "*_mix_stem_0.wav", "usm_*")
 SPLIT_DIRECTORIES = {"train": "train", "validation": "val", "test": "eval"}
 CLASSES = [
     "airplane",

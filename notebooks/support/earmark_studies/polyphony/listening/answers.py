@@ -20,8 +20,8 @@ from pydantic import Field, NonNegativeInt, TypeAdapter, ValidationError
 from earmark.io.files import is_hidden, write_atomically
 from earmark.polyphony.assignment import VIEWS, assign_items
 from earmark.polyphony.features import POLYPHONIES
+from earmark.runs import get_dataset_name
 from earmark.validation import check_choice
-from earmark_studies.downloads import get_dataset_name
 
 FORMAT_VERSION = 1
 FILE_PATTERN = "listener-*.json"

@@ -38,24 +38,25 @@ output_dir = ""  # empty: runs/birds/general-<dataset>-<budget>
 overwrite = False  # replace a finished run of the same name
 
 # %%
+from dataclasses import replace
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import seaborn as sns
 import torch
 
-from earmark.birds.batches import compute_detection_loss
+from earmark.birds.batches import train_detector
 from earmark.birds.features import compute_levels
+from earmark.birds.finetuning import score_classifier
 from earmark.birds.loading import OTSU, create_syllable_classifier
 from earmark.birds.models import SUBFRAMES, SyllableDetector
 from earmark.io.tables import read_csv
-from earmark.training import count_parameters, select_device, train_model
+from earmark.training import count_parameters, select_device
 from earmark_studies import plots
 from earmark_studies.birds import figures
-from earmark_studies.birds.data.corpora import Song
 from earmark_studies.birds.data.song_simulator import simulate_song
-from earmark_studies.birds.experiments import plan_general_runs
-from earmark_studies.birds.finetuning import score_classifier
+from earmark_studies.birds.experiments import GeneralExperiment
 from earmark_studies.birds.scenes import (
     NoiseMixer,
     SceneMixer,
@@ -66,10 +67,11 @@ from earmark_studies.birds.scenes import (
     load_training_songs,
     simulate_songs,
 )
-from earmark_studies.runs import format_caption, get_recorded_directory
+from earmark_studies.runs import format_caption
 
-[writer] = plan_general_runs(globals())
-settings = writer.identity["settings"]
+experiment = GeneralExperiment.from_namespace(globals())
+writer = experiment.create_writer()
+schedule = experiment.schedule
 is_finished = writer.is_finished()
 torch_device = select_device(device)
 plots.use_style()
@@ -98,7 +100,7 @@ pd.Series({source: sum(len(song.events) for song in songs[source]) for source in
 
 # %%
 song = songs["simulated"][0].extract_span(0, 4)
-levels = compute_levels(song.audio)
+levels = compute_levels(song.mic)
 fig, axes = plt.subplots(2, sharex=True, figsize=(9, 3.6))
 figures.draw_levels(axes[0], levels.power[0] / levels.noise_floor[0], title="Simulated song over its noise floor")
 figures.draw_levels(axes[1], levels.power[0] / levels.loud_level[0], title="Relative to its loud level", min_db=-30)
@@ -141,17 +143,10 @@ plt.show()
 
 
 # %%
-def train_stage(stage, clips, steps, learning_rate):
-    batching = (settings["batch_size"], torch_device)
+def train_stage(stage, clips, schedule):
+    batching = (schedule.batch_size, torch_device)
     mixer = NoiseMixer(clips, *batching) if dataset == "pretraining" else SceneMixer(clips, negatives, *batching)
-    history = train_model(
-        model,
-        lambda: compute_detection_loss(model, mixer.draw_batch()),
-        steps=steps,
-        learning_rate=learning_rate,
-        checkpoint_path=writer.create_checkpoint_path(),
-        skip_batch=mixer.skip_batch,
-    )
+    history = train_detector(model, mixer, schedule, checkpoint_path=writer.create_checkpoint_path())
     return history.assign(stage=stage)
 
 
@@ -159,12 +154,12 @@ def train_stage(stage, clips, steps, learning_rate):
 if not is_finished:
     torch.manual_seed(seed)
     model = SyllableDetector().to(torch_device)
-    history = train_stage("first", clips, settings["steps"], settings["learning_rate"])
+    history = train_stage("first", clips, schedule)
     if second_stage:
         torch.manual_seed(seed + 1)
         all_clips = clips + create_steady_clips(60 if is_real else 5)
-        schedule = (max(1, settings["steps"] // 5), settings["learning_rate"] / 4)
-        history = pd.concat([history, train_stage("second", all_clips, *schedule)], ignore_index=True)
+        schedule = replace(schedule, steps=max(1, schedule.steps // 5), learning_rate=schedule.learning_rate / 4)
+        history = pd.concat([history, train_stage("second", all_clips, schedule)], ignore_index=True)
     sns.lineplot(history, x="step", y="loss", hue="stage").set(
         xlabel="Step of the stage", ylabel="Cross-entropy", ylim=0
     )
@@ -179,19 +174,10 @@ if not is_finished:
 # %% tags=["nbval-ignore-output"]
 metadata = {"features": {"name": "levels"}, "threshold": 0.5, "peak_margin": 1.5}
 if not is_finished:
-    test_songs = [Song.from_span(simulate_song(np.random.default_rng([3, index]), 8)) for index in range(5)]
+    test_songs = [simulate_song(np.random.default_rng([3, index]), 8) for index in range(5)]
     classifiers = {"Otsu": OTSU, "earmark": create_syllable_classifier(model, metadata)}
     rows = [{"method": name, **score_classifier(classifier, test_songs)} for name, classifier in classifiers.items()]
     tables = {"table": pd.DataFrame(rows), "training": history}
     writer.save(tables, {"earmark-fold1": model}, device=torch_device, metadata={"earmark-fold1": metadata})
 print(f"Trained on {format_caption(dataset, budget)}; tested on simulated song")
 read_csv(writer.run_directory / "table.csv").set_index("method").round(2)
-
-# %% [markdown]
-# ## The recorded results
-#
-# The shipped weights on audio without birds, from `scripts/false_alarms.py`. The noise is generated. The machinery is
-# real: the classes of ESC-50 (Piczak, CC BY-NC 3.0) outside ESC-10, which were not trained on.
-
-# %%
-read_csv(get_recorded_directory("studies/false-alarms") / "false_alarms.csv").set_index("sound").round().astype(int)

@@ -27,7 +27,7 @@ def test_training_keeps_the_best_checkpoint():
         biases.append(model.bias.item())
         return next(scores)
 
-    train_model(model, lambda: model.bias.sum(), steps=30, validate=validate, checks=3)
+    train_model(model, lambda: model.bias.sum(), steps=30, validate=validate, validation_count=3)
     assert model.bias.item() == biases[1] != biases[2]
 
 
@@ -63,7 +63,11 @@ def train(directory, *, stop_at=None, target=1.0):
             raise KeyboardInterrupt
         return (model(torch.randn(4, 2)) - target - rng.random()).square().mean()
 
-    options = {"validate": lambda: -abs(model[1].bias.mean().item() - 0.1), "checks": 4, "skip_batch": rng.random}
+    options = {
+        "validate": lambda: -abs(model[1].bias.mean().item() - 0.1),
+        "validation_count": 4,
+        "skip_batch": rng.random,
+    }
     history = train_model(
         model, batch_loss, steps=20, learning_rate=0.02, checkpoint_path=directory and directory / "1", **options
     )
