@@ -12,7 +12,7 @@ import pandas as pd
 from earmark import datasets
 from earmark.birds import detect
 from earmark.birds.features import SAMPLE_RATE
-from earmark.io.audio import AudioFile
+from earmark.io.audio import open_audio
 from earmark.io.files import write_atomically
 from earmark.io.tables import format_csv
 from earmark_studies.birds.data.song_simulator import NOISE_SLOPES, generate_noise
@@ -32,7 +32,7 @@ for colour, slope in NOISE_SLOPES.items():
 metadata = pd.read_csv(paths["esc50.csv"])
 for clip in metadata[metadata.category.isin(MACHINERY_CLASSES)].sort_values(["category", "filename"]).itertuples():
     path = paths[clip.filename]
-    rows.append((clip.category, AudioFile(path).duration_s, len(detect(path))))
+    rows.append((clip.category, open_audio(path).duration_s, len(detect(path))))
 
 groups = pd.DataFrame(rows, columns=["sound", "seconds", "events"]).groupby("sound", sort=False)
 table = groups.sum().assign(clips=groups.size(), clips_with_events=groups.events.agg(np.count_nonzero)).reset_index()

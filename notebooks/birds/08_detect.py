@@ -54,7 +54,7 @@ from earmark.birds.directories import find_recording_files
 from earmark.birds.features import FRAME_S, SAMPLE_RATE
 from earmark.birds.scoring import count_event_matches, count_frame_matches
 from earmark.io import files
-from earmark.io.audio import AudioFile, read_audio
+from earmark.io.audio import open_audio, read_audio
 from earmark.validation import check_choice
 from earmark_studies import plots
 from earmark_studies.birds import figures, results, review
@@ -97,7 +97,7 @@ events, detection_failures = files.map_files(sources, lambda mic: detect(mic, **
 annotations, read_failures = files.map_files(events, lambda mic: sources[mic].read_annotations(split_labels(ignore)))
 annotations = {mic: table for mic, table in annotations.items() if table is not None}
 _, write_failures = files.map_files(events, write_tables)
-durations_s = {mic: AudioFile(mic).duration_s for mic in events}
+durations_s = {mic: open_audio(mic).duration_s for mic in events}
 print(f"{len(events)} of {len(sources)} files done; {len(annotations)} have annotations")
 
 # %% tags=["nbval-ignore-output"]

@@ -17,7 +17,7 @@ import pandas as pd
 from earmark.birds.annotations.search import AnnotationSource, fold_name, index_annotations
 from earmark.birds.features import SAMPLE_RATE
 from earmark.birds.recordings import LazyRecording
-from earmark.io.audio import AudioFile
+from earmark.io.audio import open_audio
 from earmark.io.files import find_audio_files, map_files, raise_failures
 
 LIMIT_HOURS = 50  # of training audio; the features of one hour take up to 2 GB of disk
@@ -37,7 +37,7 @@ class RecordingFiles:
         """Return the annotated events, or None if the recording is unlabelled."""
         if not self.annotations:
             return None
-        duration_s = AudioFile(self.mic).duration_s
+        duration_s = open_audio(self.mic).duration_s
         tables = [source.read_events(ignore, duration_s) for source in self.annotations]
         first, *others = (table[["onset_s", "offset_s"]].to_numpy() for table in tables)
         if any(other.shape != first.shape or not np.allclose(other, first, atol=1e-3) for other in others):
@@ -47,10 +47,10 @@ class RecordingFiles:
 
     def open_recording(self, ignore: Collection[str]) -> LazyRecording:
         """Return the recording without loading its audio. Each channel of an accelerometer file is one sensor."""
-        duration_s = AudioFile(self.mic).duration_s
+        duration_s = open_audio(self.mic).duration_s
         channels: list[tuple[Path, int | None]] = [(self.mic, None)]
         for path in self.accelerometers:
-            audio = AudioFile(path)
+            audio = open_audio(path)
             # Files at different sample rates round their durations differently.
             if abs(audio.duration_s - duration_s) > 4 / SAMPLE_RATE:
                 raise ValueError(f"{self.mic} lasts {duration_s:.4f} s, but {path} lasts {audio.duration_s:.4f} s")

@@ -5,54 +5,58 @@ Audio is read in blocks, so memory does not grow with its duration. The mono sig
 after inverting those of opposite polarity.
 """
 
-import itertools
 import os
-import tempfile
 import time
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from numbers import Real
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from earmark.io.decoding import BLOCK_SAMPLES, MAX_RATE, Decoder, decode_frames, resample_blocks
+from earmark.io.containers import find_rec_file
+from earmark.io.decoding import MAX_RATE, ArrayDecoder, Decoder, open_decoder, resample_blocks
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".3gp", ".3g2", ".webm", ".mkv", ".avi", ".wmv", ".asf", ".ogv")
 SUFFIXES = (
     *(".wav", ".wave", ".bwf", ".w64", ".rf64", ".aif", ".aiff", ".aifc", ".caf", ".au", ".snd", ".sph", ".voc"),
     *(".flac", ".wv", ".ape", ".tta", ".ogg", ".oga", ".opus", ".spx", ".mp3", ".mp2", ".mpga", ".aac", ".m4a"),
-    *(".m4b", ".m4r", ".3ga", ".3gpp", ".amr", ".weba", ".mka", ".wma", ".ac3", ".eac3"),
+    *(".m4b", ".m4r", ".3ga", ".3gpp", ".amr", ".weba", ".mka", ".wma", ".ac3", ".eac3", ".cbin"),
     *VIDEO_SUFFIXES,
 )
 MIN_POLARITY_CORRELATION = 0.2
 _POLARITY_STRIDE = 11  # a subsample estimates the correlation at a fraction of the cost
-
-_MAX_DISCARDED_SAMPLES = 16 * BLOCK_SAMPLES
 _TIMESTAMP_RESOLUTION_NS = 20_000_000
 
 type Span = tuple[float, float]  # start and stop, in seconds
 
 
-@dataclass
 class AudioSource:
     """A signal with a sample `rate` in Hz. `decode` yields it in blocks of shape (channels, samples)."""
 
-    name: str
-    rate: float
-    channels: int
-    decode: Callable[[], Iterator[np.ndarray]]
-    frame_count: int | None = None  # samples per channel; this and `polarities` are measured by the first pass
-    polarities: np.ndarray | None = None
+    def __init__(self, name: str, decoder: Decoder) -> None:
+        self.name = name
+        self.rate = decoder.rate
+        self.channels = decoder.channels
+        self.decode = decoder.decode
+        # What is None is measured by the first pass.
+        self._frame_count = decoder.frame_count
+        self._polarities = np.ones(1, np.float32) if self.channels == 1 else None
+
+    @property
+    def frame_count(self) -> int:
+        """The number of samples per channel. A compressed file is decoded once to count them."""
+        if self._frame_count is None:
+            deque(self._decode_and_measure(), maxlen=0)
+        return self._frame_count or 0
 
     @property
     def duration_s(self) -> float:
-        """The duration in seconds, once `process_blocks` has read the signal."""
-        return (self.frame_count or 0) / self.rate
+        """The duration in seconds."""
+        return self.frame_count / self.rate
 
     def process_blocks[T](self, function: Callable[[Iterator[np.ndarray]], T], channel: int | None = None) -> T:
         """Call `function` with the consecutive mono blocks, all of which it must consume.
@@ -60,11 +64,25 @@ class AudioSource:
         The polarities are measured while it consumes the plain mean, so that most audio is decoded only once.
         It is called again only if a channel is inverted.
         """
-        if self.polarities is None:
+        if self._polarities is None or self._frame_count is None:
             result = function(self.mix_channels(block, channel) for block in self._decode_and_measure())
-            if channel is not None or np.all(self.polarities == np.ones(self.channels)):
+            if channel is not None or np.all(self._polarities == np.ones(self.channels)):
                 return result
         return function(self.mix_channels(block, channel) for block in self.decode())
+
+    def read_span(self, span_s: Span, channel: int | None = None) -> Iterator[np.ndarray]:
+        """Yield the consecutive mono blocks of a span, which may end after the signal does."""
+        start, stop = (round(time_s * self.rate) for time_s in span_s)
+        if not 0 <= start <= stop:
+            raise ValueError(f"span_s must satisfy 0 <= start <= stop, but is {span_s}")
+        if channel is None and self._polarities is None:
+            deque(self._decode_and_measure(), maxlen=0)
+        remaining_count = stop - start
+        for block in self.decode(start):
+            yield self.mix_channels(block[:, :remaining_count], channel)
+            remaining_count -= block.shape[1]
+            if remaining_count <= 0:
+                return
 
     def mix_channels(self, block: np.ndarray, channel: int | None) -> np.ndarray:
         """Return the `channel` of `block`, or by default the mean of its channels."""
@@ -73,7 +91,7 @@ class AudioSource:
         if channel is not None or self.channels == 1:
             mono = block[int(channel or 0)]
         else:
-            aligned = block if self.polarities is None else block * self.polarities[:, None]
+            aligned = block if self._polarities is None else block * self._polarities[:, None]
             mono = aligned.sum(axis=0) / self.channels
         if not np.isfinite(mono).all():
             raise ValueError(f"{self.name} holds NaN or infinite samples")
@@ -84,20 +102,44 @@ class AudioSource:
         covariance = np.zeros((self.channels, self.channels))
         for block in self.decode():
             frame_count += block.shape[1]
-            covariance += _compute_scatter_matrix(block[:, ::_POLARITY_STRIDE].copy())
+            if self.channels > 1:
+                covariance += _compute_scatter_matrix(block[:, ::_POLARITY_STRIDE].copy())
             yield block
-        self.frame_count = frame_count
-        self.polarities = _estimate_polarities(covariance, frame_count // _POLARITY_STRIDE)
+        self._frame_count = frame_count
+        self._polarities = _estimate_polarities(covariance, frame_count // _POLARITY_STRIDE)
 
 
 def open_audio(source: str | Path | ArrayLike, sample_rate: float | None = None) -> AudioSource:
-    """Open a file path, or an array of shape (samples,) or (channels, samples) with its `sample_rate` in Hz."""
+    """Open a file path, or an array of shape (samples,) or (channels, samples) with its `sample_rate` in Hz.
+
+    An empty, truncated or non-audio file is a `ValueError`. Damage inside the stream is raised when it is read.
+    """
     if not isinstance(source, str | os.PathLike):
         return _open_array(np.asarray(source), sample_rate)
     if sample_rate is not None:
         raise ValueError(f"sample_rate={sample_rate!r} applies only to arrays: the file {source} has its own rate")
-    decoder = Decoder(Path(source).expanduser())
-    return AudioSource(str(decoder.path), decoder.rate, decoder.channels, decoder.decode)
+    path = Path(source).expanduser().absolute()
+    return _open_file(path, get_file_version(path))
+
+
+def list_source_files(path: Path) -> list[Path]:
+    """List the files that make up a recording: `path`, and the .rec file of a .cbin file."""
+    return [file for file in (path, find_rec_file(path)) if file]
+
+
+def get_file_version(path: Path) -> str:
+    """Return a string that changes whenever the recording at `path` does, without reading it."""
+    statuses = [file.stat() for file in list_source_files(path)]
+    # A file that was just written can change again without a new timestamp.
+    if any(0 <= time.time_ns() - status.st_ctime_ns < _TIMESTAMP_RESOLUTION_NS for status in statuses):
+        return uuid.uuid4().hex
+    return str([(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses])
+
+
+@lru_cache(maxsize=4096)
+def _open_file(path: Path, version: str) -> AudioSource:
+    """Open a file once per `version`, so that reading many spans does not rescan it."""
+    return AudioSource(str(path), open_decoder(path))
 
 
 def _open_array(array: np.ndarray, sample_rate: float | None) -> AudioSource:
@@ -109,13 +151,7 @@ def _open_array(array: np.ndarray, sample_rate: float | None) -> AudioSource:
         raise ValueError(f"The array holds no samples: its shape is {array.shape}")
     if array.ndim not in (1, 2) or len(array) > array.shape[-1]:
         raise ValueError(f"The array must have shape (samples,) or (channels, samples), but has shape {array.shape}")
-    samples = np.atleast_2d(array)
-
-    def iterate_blocks() -> Iterator[np.ndarray]:
-        for start in range(0, samples.shape[1], BLOCK_SAMPLES):
-            yield samples[:, start : start + BLOCK_SAMPLES].astype(np.float32, order="C")
-
-    return AudioSource("The array", float(sample_rate), len(samples), iterate_blocks)
+    return AudioSource("The array", ArrayDecoder(np.atleast_2d(array), float(sample_rate)))
 
 
 def _compute_scatter_matrix(block: np.ndarray) -> np.ndarray:
@@ -167,116 +203,6 @@ def iterate_windows(
         yield buffer[max(index - before, 0) :][: before + size + after], min(index, before)
 
 
-class _SeekingDecoder(Decoder):
-    """A decoder that can start at any sample. `frame_count` is None unless the header gives it exactly."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        with self._open_container() as container:
-            stream = container.streams.audio[0]
-            is_pcm = container.format.name in ("wav", "w64") and stream.codec_context.name.startswith("pcm_")
-            self.is_seekable = is_pcm or container.format.name == "flac"
-            self.frame_count = stream.duration if is_pcm and not self.patches else None
-
-    def decode_span(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        """Yield the samples from index `start` to `stop`, or to the end of the file."""
-        for position, block in self._decode_near(start):
-            if position + block.shape[1] > start:
-                yield block[:, max(start - position, 0) : stop - position]
-            if position + block.shape[1] >= stop:
-                return
-
-    def _decode_near(self, start: int) -> Iterator[tuple[int, np.ndarray]]:
-        """Yield blocks with the index of their first sample, beginning at or before `start`."""
-        if start <= _MAX_DISCARDED_SAMPLES:
-            yield from _enumerate_blocks(self.decode(), 0)
-        elif self.is_seekable:
-            yield from self._seek_and_decode(start)
-        else:
-            # Seeking in lossy streams is not sample-exact, and decoding from the start for each span is quadratic.
-            samples = np.memmap(_write_decoded_copy(self), np.float32, "r").reshape(-1, self.channels)
-            for index in range(start, len(samples), BLOCK_SAMPLES):
-                yield index, samples[index : index + BLOCK_SAMPLES].T
-
-    def _seek_and_decode(self, start: int) -> Iterator[tuple[int, np.ndarray]]:
-        end = start
-        with self._open_container() as container:
-            container.seek(start, stream=container.streams.audio[0])  # its timestamps are sample indices
-            frames = decode_frames(container)
-            if first_frame := next(frames, None):
-                blocks = self._convert_frames(itertools.chain([first_frame], frames))
-                for position, block in _enumerate_blocks(blocks, first_frame.pts or 0):
-                    end = position + block.shape[1]
-                    yield position, block
-        if end < self.min_frame_count:
-            raise ValueError(f"{self.path} is cut short: it ends after {end} samples")
-
-
-def _enumerate_blocks(blocks: Iterator[np.ndarray], position: int) -> Iterator[tuple[int, np.ndarray]]:
-    for block in blocks:
-        yield position, block
-        position += block.shape[1]
-
-
-@lru_cache(maxsize=4)
-def _write_decoded_copy(decoder: Decoder) -> IO[bytes]:
-    """Decode to an unnamed temporary file, which is deleted when it leaves the cache."""
-    file = tempfile.TemporaryFile()  # noqa: SIM115
-    file.writelines(block.T.tobytes() for block in decoder.decode())
-    file.flush()
-    return file
-
-
-class AudioFile:
-    """An audio file, or the first audio stream of a video file, with its `rate` in Hz and number of `channels`.
-
-    An empty, truncated or non-audio file is a `ValueError`. Damage inside the stream is raised when it is read.
-    """
-
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
-        status = self.path.stat()
-        # A file that was just written can change again without a new timestamp, so it is not cached.
-        is_recent = 0 <= time.time_ns() - status.st_ctime_ns < _TIMESTAMP_RESOLUTION_NS
-        version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        open_file = _open_file.__wrapped__ if is_recent else _open_file
-        self._decoder, self.source = open_file(self.path.absolute(), version)
-        self.rate = self._decoder.rate
-        self.channels = self._decoder.channels
-
-    @property
-    def frames(self) -> int:
-        """The number of samples per channel. A compressed file is decoded once to count them."""
-        if self.source.frame_count is None:
-            self._measure_source()
-        return self.source.frame_count or 0
-
-    @property
-    def duration_s(self) -> float:
-        """The duration in seconds."""
-        return self.frames / self.rate
-
-    def read_span(self, span_s: Span, channel: int | None = None) -> Iterator[np.ndarray]:
-        """Yield consecutive mono blocks at the file's own rate."""
-        start, stop = (round(time_s * self.rate) for time_s in span_s)
-        if not 0 <= start <= stop:
-            raise ValueError(f"span_s must satisfy 0 <= start <= stop, but is {span_s}")
-        if channel is None and self.channels > 1 and self.source.polarities is None:
-            self._measure_source()
-        for block in self._decoder.decode_span(start, stop):
-            yield self.source.mix_channels(block, channel)
-
-    def _measure_source(self) -> None:
-        self.source.process_blocks(lambda blocks: deque(blocks, maxlen=0), channel=0)
-
-
-@lru_cache(maxsize=4096)
-def _open_file(path: Path, version: tuple[int, ...]) -> tuple[_SeekingDecoder, AudioSource]:
-    """Open a file once per `version`, so that reading many spans does not rescan it."""
-    decoder = _SeekingDecoder(path)
-    return decoder, AudioSource(str(path), decoder.rate, decoder.channels, decoder.decode, decoder.frame_count)
-
-
 def read_audio(
     path: str | Path, *, sample_rate: int, channel: int | None = None, span_s: Span | None = None
 ) -> np.ndarray:
@@ -297,14 +223,14 @@ def read_audio(
     -------
     numpy.ndarray, shape (samples,)
     """
-    file = AudioFile(path)
+    source = open_audio(path)
 
     def concatenate_blocks(blocks: Iterator[np.ndarray]) -> np.ndarray:
-        return np.concatenate([np.zeros(0, np.float32), *resample_blocks(blocks, file.rate, sample_rate)])
+        return np.concatenate([np.zeros(0, np.float32), *resample_blocks(blocks, source.rate, sample_rate)])
 
     if span_s is None:
-        return file.source.process_blocks(concatenate_blocks, channel)
-    return concatenate_blocks(file.read_span(span_s, channel))
+        return source.process_blocks(concatenate_blocks, channel)
+    return concatenate_blocks(source.read_span(span_s, channel))
 
 
 def read_audio_start(path: str | Path, seconds: int, *, sample_rate: int, channel: int | None = None) -> np.ndarray:

@@ -10,7 +10,7 @@ import torch
 from earmark import datasets
 from earmark.birds.recordings import LazyRecording
 from earmark.birds.released import DATASET, ENCODERS, VIEWS, load_encoder, split_batches
-from earmark.io.audio import AudioFile
+from earmark.io.audio import open_audio
 from earmark.io.tables import read_columns
 from earmark.validation import check_choice
 from earmark_studies import downloads
@@ -57,11 +57,11 @@ def _find_recording(name: str, table: Path, paths: list[Path]) -> Path:
 
 
 def _open_recording(path: Path, directory: Path, labels: pd.DataFrame) -> LazyRecording:
-    audio = AudioFile(path)
+    audio = open_audio(path)
     offsets = labels.onset + labels.duration
     if audio.channels != 3:
         raise ValueError(f"{path} has {audio.channels} channels, and not a microphone and two accelerometers")
-    if len(out_of_range := labels[offsets > audio.frames]):
+    if len(out_of_range := labels[offsets > audio.frame_count]):
         raise ValueError(f"{out_of_range.table.iloc[0]}: {out_of_range.index[0]} ends after {path.name} does")
     events = pd.DataFrame({"onset_s": labels.onset, "offset_s": offsets}, dtype=float) / audio.rate
     name = path.relative_to(directory).as_posix()

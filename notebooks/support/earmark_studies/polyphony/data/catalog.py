@@ -9,7 +9,7 @@ import pandas as pd
 import pooch
 
 from earmark.datasets import fetch
-from earmark.io.audio import AudioFile
+from earmark.io.audio import open_audio
 from earmark.io.files import find_audio_files, group_copies, map_files, raise_failures
 from earmark.polyphony.features import POLYPHONIES
 from earmark.validation import check_choice
@@ -184,7 +184,7 @@ def _check_layout(directory: Path, paths: dict[Path, Path]) -> None:
     class_count = len({name.parts[0] for name in paths})
     if class_count < max(POLYPHONIES):
         raise ValueError(f"{directory} needs a subdirectory for each of at least 6 classes, and has {class_count}")
-    durations_s, _ = map_files(paths.values(), lambda path: AudioFile(path).duration_s)
+    durations_s, _ = map_files(paths.values(), lambda path: open_audio(path).duration_s)
     hours = sum(durations_s.values()) / 3600
     if hours > LIMIT_HOURS:
         raise ValueError(f"{directory} holds {hours:.1f} hours of audio, and training takes at most {LIMIT_HOURS}")
