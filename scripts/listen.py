@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import secrets
 import sys
 from pathlib import Path
 
@@ -13,6 +14,9 @@ from earmark_studies.runs import find_repository_root
 IDLE_TIMEOUT_S = 300
 # Voilà's template links to a CDN for icons, which the page does not use. This keeps the browser from requesting them.
 CONTENT_SECURITY_POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' blob: data:; frame-ancestors 'self'"
+# Without JupyterLab's widget manager, Voilà uses its own, which draws a widget whenever its state arrives. JupyterLab's
+# polls for 2 s, and ends on "model not found" if the state arrives after the last poll and before the timeout.
+EXTENSIONS = ["anywidget", "@voila-dashboards/widgets-manager8"]
 
 
 def resolve_dataset(dataset: str) -> str:
@@ -28,11 +32,17 @@ def resolve_dataset(dataset: str) -> str:
 
 def build_command(port: int) -> list[str]:
     """Build the Voilà command line."""
+    headers = {
+        "Content-Security-Policy": CONTENT_SECURITY_POLICY,
+        # A closing page shuts its kernel down with this cookie as the XSRF token, but Voilà never sets it.
+        "Set-Cookie": f"_xsrf={secrets.token_hex(16)}; Path=/; SameSite=Strict",
+    }
     options = {
         "Voila.ip": "127.0.0.1",
         "Voila.port": port,
         "Voila.open_browser": False,
-        "Voila.tornado_settings": {"headers": {"Content-Security-Policy": CONTENT_SECURITY_POLICY}},
+        "Voila.tornado_settings": {"headers": headers},
+        "VoilaConfiguration.extension_allowlist": EXTENSIONS,
         "TagRemovePreprocessor.remove_cell_tags": "experimenter",
         "MappingKernelManager.cull_idle_timeout": IDLE_TIMEOUT_S,
         "MappingKernelManager.cull_interval": IDLE_TIMEOUT_S // 10,

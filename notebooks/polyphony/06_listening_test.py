@@ -3,7 +3,7 @@
 #   jupytext:
 #     cell_metadata_filter: tags,-all
 #     formats: ipynb,py:percent
-#     notebook_metadata_filter: -jupytext.text_representation.jupytext_version
+#     notebook_metadata_filter: title,-jupytext.text_representation.jupytext_version
 #     text_representation:
 #       extension: .py
 #       format_name: percent
@@ -12,15 +12,16 @@
 #     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
+#   title: Listening test
 # ---
 
 # %% [markdown] tags=["experimenter"]
 # # Take the listening test
 #
-# The paper asked people to count the sound classes in short clips (Sec. 4). Run all the cells and take the same test
-# at the end of this page, in about five minutes. Take it before you read the other notebooks: they show test items
-# with their answers. To test other people, `make listen` serves the test alone; see
-# [running a study](../../docs/listening.md).
+# How many kinds of sound can you hear at once? That number is a clip's *polyphony*, from 1 to 6. The 24 listeners of
+# Abeßer et al. found it hard: they counted 31% of the clips right, where guessing gives 17% (Sec. 4). Run all the cells
+# to take their test, in about five minutes. **Take it before you read the other counting notebooks**, which show test
+# clips with their answers. To test other people, see [running a study](../../docs/listening.md).
 #
 # **Reads** the sounds of `dataset`, fetched if need be, and the runs under `run_dir`. **Writes** a file for each
 # participant under `answers_dir`, from sign-in on. **Next:** [07_listeners](07_listeners.ipynb).
@@ -56,9 +57,9 @@ answers_directory = answers_dir or os.environ.get("EARMARK_ANSWERS") or find_rep
 # %% [markdown] tags=["experimenter"]
 # ## The sounds
 #
-# The clips are the first mixtures of the test split, which the machines are scored on too. The training examples come
-# from the training split (Sec. 4.3). With `esc10` the sounds are real, and the score is compared with the recorded
-# runs. `usm-stimuli` are the paper's own public clips, which come without training examples.
+# The clips are test mixtures that the networks are scored on too, and the practice examples come from the training
+# split. Set `dataset = "esc10"` above to hear real sounds, and to see the networks' scores on your clips at the end.
+# `"usm-stimuli"` plays the paper's own clips, without practice.
 
 # %%
 study = Study(dataset, per_polyphony, participants, per_participant, seed)
@@ -68,9 +69,11 @@ results = load_results(run_dir or get_recorded_directory("polyphony/esc10"))
 # %% [markdown] tags=["experimenter"]
 # ## The test
 #
-# The first third of the clips comes with no picture, the second with the waveform and the last with the mel
-# spectrogram (Sec. 4.4). A clip must play before it can be answered, and each answer is saved at once. If the kernel
-# stops, the page says so: run the notebook again and sign in with the same code.
+# Count classes, not events: a dog that barks three times is one class. The first third of the clips comes with no
+# picture, the second with the waveform and the last with the mel spectrogram, to see if a picture helps (Sec. 4.4).
+#
+# Each answer is saved at once, and the same code resumes an interrupted test. Binder deletes its files when you leave,
+# so there, download your answers from the last screen.
 
 # %%
 ListeningTest(study, stimuli, answers_directory, results)

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -29,6 +30,22 @@ PHONE = {"width": 320, "height": 640}
 IS_PLAYING = "() => (a => a.duration === 5 && a.currentTime > 0 && !a.error)(document.querySelector('audio'))"
 LIST_OVERFLOWING = """() => [...document.querySelectorAll('.earmark-listening *')]
     .filter(node => node.getBoundingClientRect().right > innerWidth).map(node => node.outerHTML.slice(0, 80))"""
+# The timing of a busy machine: the widget's state arrives after its first lookup, and before a 100 ms timer fires.
+DELAY_WIDGET_STATE = """{
+    const isLoading = new Promise(resolve => new MutationObserver(
+        () => document.body?.textContent.includes("Loading widget") && resolve()
+    ).observe(document, {childList: true, subtree: true}));
+    const send = WebSocket.prototype.send;
+    WebSocket.prototype.send = function (message) { isLoading.then(() => send.call(this, message)) };
+    const setTimer = setTimeout;
+    window.setTimeout = (callback, ms, ...rest) => setTimer(callback, ms === 100 ? 10_000 : ms, ...rest);
+}"""
+DROP_MESSAGES = """() => {
+    WebSocket.prototype.send = () => {};
+    const now = Date.now;
+    const start = now();
+    Date.now = () => start + 5 * (now() - start);  // shortens the reply timeout
+}"""
 
 
 @pytest.fixture
@@ -113,7 +130,10 @@ def submit_answer(page, position):
 
 
 def check_sign_in(page, directory):
+    expect(page.get_by_label("Code").or_(page.get_by_text("Error displaying widget"))).to_be_visible()
+    assert "Error displaying widget" not in page.inner_text("body")
     expect_screen(page, "How many kinds of sound")
+    assert page.title() == "Listening test"
     assert "Sec. 4" not in page.inner_text("body")
     sign_in(page, "../x")
     expect(page.get_by_role("alert")).to_contain_text("1 to 32 letters")
@@ -144,27 +164,36 @@ def check_playback_is_required(page, directory):
     click_twice(page, "Certain", "Clip 2 of 15")
 
 
-def check_idle_timeout(page, log_path):
-    """The kernel of an open page outlasts the timeout. Without messages it is culled, and the page says so."""
-    page.wait_for_timeout(1000 * (IDLE_TIMEOUT_S + 3))
-    assert "Culling '" not in log_path.read_text()
-    expect(page.get_by_role("alert")).to_have_count(0)
-    page.evaluate("() => { WebSocket.prototype.send = () => {} }")  # as a lost network
-    expect(page.get_by_role("alert")).to_contain_text("Disconnected")
+def wait_until(page, condition):
     deadline = time.monotonic() + TIMEOUT_S
-    while "Culling 'idle' kernel" not in log_path.read_text():
-        assert time.monotonic() < deadline, "the kernel was not culled"
+    while not condition():
+        assert time.monotonic() < deadline
         page.wait_for_timeout(200)
 
 
+def check_lost_connection(page, kernel_url):
+    """Pings count as kernel activity. Without replies the page shows a notice, whose reload stops the kernel."""
+    last_activity = page.request.get(kernel_url).json()["last_activity"]
+    wait_until(page, lambda: page.request.get(kernel_url).json()["last_activity"] > last_activity)
+    expect(page.get_by_role("alert")).to_have_count(0)
+    page.evaluate(DROP_MESSAGES)
+    expect(page.get_by_role("alert")).to_contain_text("Disconnected")
+    with page.expect_navigation():
+        get_button(page, "Reload").click()
+    wait_until(page, lambda: page.request.get(kernel_url).status == 404)
+
+
 @pytest.mark.slow
-def test_a_whole_session(page, url, tmp_path, capsys):
+def test_a_whole_session(url, page, tmp_path, capsys):
     directory = tmp_path / "answers"
+    log_path = tmp_path / "server.log"
     messages = []
     failures = []
     page.on("websocket", lambda channel: channel.on("framereceived", lambda frame: messages.append(str(frame))))
     page.on("requestfailed", lambda request: failures.append((request.url, request.failure)))
-    messages.append(page.goto(url).text())
+    page.add_init_script(DELAY_WIDGET_STATE)
+    with page.expect_websocket() as channel:
+        messages.append(page.goto(url).text())
     check_sign_in(page, directory)
     check_training(page)
     check_playback_is_required(page, directory)
@@ -175,9 +204,9 @@ def test_a_whole_session(page, url, tmp_path, capsys):
     for path in ("files/answers/simulated/listener-p01.json", "voila/files/06_listening_test.py"):
         assert not page.request.get(f"{url}/{path}").ok
 
-    check_idle_timeout(page, tmp_path / "server.log")
-    with page.expect_navigation():
-        get_button(page, "Reload").click()
+    assert page.request.post(f"{url}/voila/api/shutdown/unknown").status == 403  # it has no XSRF token
+    check_lost_connection(page, url + urlsplit(channel.value.url).path.removesuffix("/channels"))
+    assert "Culling '" not in log_path.read_text()
     sign_in(page, "p01")
     for position in range(7, 14):
         submit_answer(page, position)
@@ -186,6 +215,7 @@ def test_a_whole_session(page, url, tmp_path, capsys):
     submit_answer(page, 14)
     expect_screen(page, "Thank you")
     expect(page.get_by_role("row", name="published")).to_contain_text("0.31")
+    assert "Binder" not in page.inner_text("body")
     with page.expect_download() as download:
         page.get_by_role("link", name="Download your answers").press("Enter")
     download.value.save_as(directory / "listener-p01 (1).json")
@@ -207,6 +237,8 @@ def test_a_whole_session(page, url, tmp_path, capsys):
     assert "15 answers to 15 items" in output and "No Humans row" not in output
     assert namespace["listeners"].compute_view_anova()["note"].startswith("too few")
     assert namespace["table"].loc["Humans", ("published (USM)", "implicit")] == 0.31
+
+    wait_until(page, lambda: "Culling 'idle' kernel" in log_path.read_text())  # the last screen sends no pings
 
 
 @pytest.mark.parametrize(

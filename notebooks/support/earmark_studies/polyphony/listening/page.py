@@ -213,6 +213,5 @@ def format_score_html(record: ParticipantRecord, results: Results) -> str:
         f"<p>You counted {correct_count} of {len(answers)} clips right. Balanced accuracy weighs each true count "
         f"equally; guessing gives about {1 / len(POLYPHONIES):.2f}. So few clips give only a rough score.</p>"
         f"<table><tr><th></th><th>Balanced accuracy</th></tr>{rows}</table><p>{escape(note)}.</p>"
-        f'<p><a download="{record.file_name}" href="{data_url}">Download your answers</a>. '
-        "On Binder, this is the only copy that lasts.</p>"
+        f'<p><a download="{record.file_name}" href="{data_url}">Download your answers</a></p>'
     )
