@@ -59,7 +59,6 @@ from earmark.validation import check_choice
 from earmark_studies import plots
 from earmark_studies.birds import figures, results, review
 from earmark_studies.birds.data.cage_simulator import simulate_cage
-from earmark_studies.parameters import split_labels
 from earmark_studies.runs import get_output_root
 
 options = review.check_detection_parameters(globals())
@@ -94,7 +93,9 @@ def write_tables(mic):
 
 # %%
 events, detection_failures = files.map_files(sources, lambda mic: detect(mic, **options))
-annotations, read_failures = files.map_files(events, lambda mic: sources[mic].read_annotations(split_labels(ignore)))
+annotations, read_failures = files.map_files(
+    events, lambda mic: sources[mic].read_annotations(ignore, options["channel"])
+)
 annotations = {mic: table for mic, table in annotations.items() if table is not None}
 _, write_failures = files.map_files(events, write_tables)
 durations_s = {mic: open_audio(mic).duration_s for mic in events}

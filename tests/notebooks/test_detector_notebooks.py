@@ -135,3 +135,13 @@ def test_invalid_parameter_fails_before_any_table_is_written(tmp_path, parameter
     with pytest.raises(ValueError, match=next(iter(parameters))):
         run_in_process("birds/08_detect", path=tmp_path, output_dir=tmp_path / "out", **parameters)
     assert not (tmp_path / "out").exists()
+
+
+def test_only_the_selected_channel_is_scored_and_exported(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.c_[np.zeros(72_000), simulate_cage("x", 3, mic_gain_db=30).mic], SAMPLE_RATE)
+    (tmp_path / "a.txt").write_text("Channel\tBegin Time (s)\tEnd Time (s)\n1\t0.5\t1\n2\t2\t2.5\n")
+    parameters = {"path": tmp_path / "a.wav", "output_dir": tmp_path / "out", "channel": 1, "method": "Otsu"}
+    (reference,) = run_in_process("birds/08_detect", **parameters)["annotations"].values()
+    assert reference.onset_s.tolist() == [2]
+    export = tmp_path / "out/a.wav.calls.raven.txt"
+    assert read_events(export, channel=0).empty and not read_events(export, channel=1).empty

@@ -7,14 +7,15 @@ annotations.
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from earmark.birds.annotations.search import AnnotationSource, fold_name, index_annotations
+from earmark.birds.annotations.reader import Labels
+from earmark.birds.annotations.rows import fold_name, format_names
+from earmark.birds.annotations.search import AnnotationIndex, AnnotationSource, list_annotation_files
 from earmark.birds.features import SAMPLE_RATE
 from earmark.birds.recordings import LazyRecording
 from earmark.io.audio import open_audio
@@ -33,19 +34,19 @@ class RecordingFiles:
     accelerometers: list[Path]
     annotations: list[AnnotationSource]
 
-    def read_annotations(self, ignore: Collection[str] = ()) -> pd.DataFrame | None:
-        """Return the annotated events, or None if the recording is unlabelled."""
+    def read_annotations(self, ignore: Labels = (), channel: int | None = None) -> pd.DataFrame | None:
+        """Return the annotated events, as `read_events` does, or None if the recording is unlabelled."""
         if not self.annotations:
             return None
         duration_s = open_audio(self.mic).duration_s
-        tables = [source.read_events(ignore, duration_s) for source in self.annotations]
+        tables = [source.read_events(ignore, duration_s, channel) for source in self.annotations]
         first, *others = (table[["onset_s", "offset_s"]].to_numpy() for table in tables)
         if any(other.shape != first.shape or not np.allclose(other, first, atol=1e-3) for other in others):
             paths = " and ".join(str(source.path) for source in self.annotations)
             raise ValueError(f"{paths} differ for {self.mic.name}. Keep one of them")
         return tables[0]
 
-    def open_recording(self, ignore: Collection[str]) -> LazyRecording:
+    def open_recording(self, ignore: Labels) -> LazyRecording:
         """Return the recording without loading its audio. Each channel of an accelerometer file is one sensor."""
         duration_s = open_audio(self.mic).duration_s
         channels: list[tuple[Path, int | None]] = [(self.mic, None)]
@@ -74,11 +75,11 @@ def find_recording_files(path: str | Path, *, require_all: bool = False) -> list
             accelerometers[audio_path.parent, match[1]].append(audio_path)
         else:
             mic_paths.append(audio_path)
-    index = index_annotations(root, mic_paths)
-    for message in index.absent_messages:
-        if require_all:
-            raise ValueError(f"{message}. Add the audio, or remove those rows")
-        warnings.warn(message, stacklevel=2)
+    if root.is_dir():
+        index = AnnotationIndex(mic_paths, list_annotation_files(root))
+        _report_unassigned(index, root, require_all)
+    else:
+        index = AnnotationIndex(mic_paths, list_annotation_files(root.parent, recursive=False))
     return [
         RecordingFiles(
             name=mic.name if mic == root else mic.relative_to(root).as_posix(),
@@ -90,7 +91,20 @@ def find_recording_files(path: str | Path, *, require_all: bool = False) -> list
     ]
 
 
-def load_directory_recordings(directory: str | Path, ignore: Collection[str] = ()) -> list[LazyRecording]:
+def _report_unassigned(index: AnnotationIndex, root: Path, require_all: bool) -> None:
+    for path, names in index.absent_names.items():
+        message = f"{path} names recordings that are not in {root}: {format_names(names)}"
+        if require_all:
+            raise ValueError(f"{message}. Add the audio, or remove those rows")
+        warnings.warn(message, stacklevel=3)
+    paths_by_reason = defaultdict(list)
+    for path, reason in index.skip_reasons.items():
+        paths_by_reason[reason].append(str(path))
+    for reason, paths in paths_by_reason.items():
+        warnings.warn(f"Skipped {', '.join(paths)}: {reason}", stacklevel=3)
+
+
+def load_directory_recordings(directory: str | Path, ignore: Labels = ()) -> list[LazyRecording]:
     """Open the recordings under `directory` for training, and validate their headers and annotations."""
     files_by_mic = {files.mic: files for files in find_recording_files(directory, require_all=True)}
     opened, failures = map_files(files_by_mic, lambda mic: files_by_mic[mic].open_recording(ignore))

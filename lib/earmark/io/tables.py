@@ -18,6 +18,15 @@ import pandas as pd
 SEPARATORS = "\t;,|"
 MAX_HEADER_LINE = 100
 
+_FORMATS_BY_SIGNATURE = {
+    b"PK\x03\x04": "an Excel or OpenDocument workbook, or another ZIP archive. Save it as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel 97 workbook. Save it as CSV",
+    b"ooBinaryFile": "in Praat's binary format. Use Save as text file",
+    b'"Praat chronological': "in Praat's chronological format. Use Save as text file",
+    b"SQLite format 3": "an SQLite database, such as an Audacity project. Export its labels",
+    b"MATLAB": "a binary MATLAB file. Only names that end in .not.mat are read as such",
+    b"\x89HDF": "a binary HDF5 file. Save its events as CSV",
+}
 _FORMULA_PREFIX = r"'*+[=+\-@\t\r]"
 _FORMULA_ESCAPE = re.compile(f"^'(?={_FORMULA_PREFIX})")
 # A tab-separated cell that starts with a quotation mark. A quoted one never extends into a row of times.
@@ -28,6 +37,7 @@ _QUOTE_CELL = re.compile(
     )""",
     re.VERBOSE,
 )
+_DECIMAL_NUMBER = re.compile(r"[-+]?[\d.,]++([eE][-+]?\d++)?")
 _TEXT_DTYPES = dict.fromkeys(["file", "label", "recording", "stem"], str)
 _CELL_FORMATS = {
     str: (r".+", "text"),
@@ -59,7 +69,13 @@ class Column:
 def read_text(path: Path) -> str:
     """Read UTF-8 text, or UTF-16 text with a byte-order mark, as Praat and Excel save it."""
     with path.open("rb") as file:
-        is_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        head = file.read(64)
+    for signature, description in _FORMATS_BY_SIGNATURE.items():
+        if head.startswith(signature):
+            raise ValueError(f"it is {description}")
+    is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if b"\0" in head and not is_utf16:
+        raise ValueError("it is binary, or UTF-16 without a byte-order mark. Save it as UTF-8 text")
     return path.read_text(encoding="utf-16" if is_utf16 else "utf-8-sig")
 
 
@@ -121,6 +137,24 @@ def find_column(columns: list[Column], key: str) -> Column:
     return matches[0] if matches else Column("")
 
 
+def list_locations(columns: list[Column]) -> list[str]:
+    """List the rows that have a cell in any of `columns`, in order."""
+    locations = {location for column in columns for location in column.cells}
+    return sorted(locations, key=lambda location: int(location.removeprefix("row ")))
+
+
+def check_decimal_marks(columns: list[Column]) -> None:
+    """Refuse a mix of decimal commas and points, in which 1.200 may mean 1200."""
+    examples: dict[str, str] = {}
+    for column in columns:
+        for location, cell in column.cells.items():
+            if column.separator not in (",", None) and _DECIMAL_NUMBER.fullmatch(cell):
+                for mark in {",", "."} & set(cell):
+                    examples.setdefault(mark, f"{location} has {cell[:40]!r}")
+    if len(examples) > 1:
+        raise ValueError(f"the decimal marks are mixed: {examples[',']}, and {examples['.']}. Use one of them")
+
+
 @contextmanager
 def prefix_errors(path: Path) -> Iterator[None]:
     """Re-raise parsing errors as a `ValueError` whose message starts with `path`."""
@@ -140,10 +174,10 @@ def read_columns(path: Path, **dtypes: type[str] | type[int] | type[float]) -> p
         if not table:
             raise ValueError(f"no header names {', '.join(dtypes)}")
         columns = {name: find_column(table, normalize_header(name)) for name in dtypes}
-        locations = {location for column in table for location in column.cells}
+        check_decimal_marks([column for name, column in columns.items() if dtypes[name] is float])
         rows = {
             location: [_parse_cell(column, location, name, dtypes[name]) for name, column in columns.items()]
-            for location in sorted(locations, key=lambda location: int(location.removeprefix("row ")))
+            for location in list_locations(table)
         }
     return pd.DataFrame(rows.values(), index=list(rows), columns=list(dtypes)).astype(dtypes)
 

@@ -2,18 +2,22 @@
 
 import json
 import re
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from earmark.birds.annotations.headers import FILE_LABEL, RECORDING_KEY, find_time_keys
-from earmark.birds.annotations.rows import NotAnnotationError, Row, format_names
-from earmark.io.tables import Column, find_table, normalize_header, parse_columns
+from earmark.birds.annotations.rows import NotAnnotationError, Row, format_names, names_audio_file
+from earmark.io.tables import SEPARATORS, Column, find_table, normalize_header, parse_columns
 
 # A time and the separator after it. A comma is a decimal comma only if another separator follows.
 _FIRST_CELL = re.compile(r'\s*+"?-?\.?\d[\d.]*+(?:,\d++(?=(?:[eE]-?\d++)?"?[\t;|]))?(?:[eE][-+]?\d++)?"? *+([\t;,|])')
+_SPACED_TIMES = re.compile(r"^ *+(-?[\d.]++) ++(-?[\d.]++)(?: ++|$)", re.MULTILINE)
+_FIRST_TEXT_CELL = re.compile(rf'\s*+"?([^"\n{SEPARATORS}]++)')
 _INTEGER = re.compile(r"-?\d++")
 _NUMBER = re.compile(r"-?\d++([.,]\d++)?")
 _NANOSECONDS = re.compile(r"-?\d++[.,]\d{9}")  # Sonic Visualiser's precision; Audacity's is microseconds
@@ -39,9 +43,27 @@ def parse_delimited(text: str) -> list[Column]:
     lines = text.split("\n")
     if columns := find_table(lines, find_time_keys):
         return columns
+    if (match := _FIRST_TEXT_CELL.match(text)) and names_audio_file(match[1].strip()):
+        return _parse_event_list(lines)
+    if not _FIRST_CELL.match(text):
+        text = _SPACED_TIMES.sub(r"\1\t\2\t", text)
+        lines = text.split("\n")
     if not (match := _FIRST_CELL.match(text)):
-        raise NotAnnotationError("it does not begin with an Audacity label, and no header names onset_s and offset_s")
+        raise NotAnnotationError(
+            "it does not begin with an Audacity label, and no header names onset_s and offset_s. Add such a header"
+        )
     return parse_columns(lines, match[1], _infer_header(parse_columns(lines, match[1], [""] * 5)))
+
+
+def _parse_event_list(lines: list[str]) -> list[Column]:
+    """Parse sed_eval's headerless rows: file, an optional scene, onset, offset and label."""
+    separator = next((separator for separator in SEPARATORS if any(separator in line for line in lines)), "\t")
+    for header in (["file", "onset", "offset", "label"], ["file", "location", "onset", "offset", "label", "", ""]):
+        with suppress(ValueError):  # the rows have more cells
+            columns = parse_columns(lines, separator, header)
+            if any(map(_NUMBER.fullmatch, columns[header.index("onset")].cells.values())):
+                return columns
+    raise NotAnnotationError("it begins with a file name, and has no header. Add one: file,onset_s,offset_s,label")
 
 
 def _infer_header(columns: list[Column]) -> list[str]:
@@ -55,7 +77,8 @@ def _infer_header(columns: list[Column]) -> list[str]:
     if has_nanoseconds or (has_durations and (has_integer_values or times.separator != "\t")):
         headers = "onset_s,offset_s or time,value,duration"
         raise ValueError(f"its second column could hold offsets or values. Add a header: {headers}")
-    return ["onset", "offset", "label"]
+    has_confidences = times.separator == "\t" and not has_durations and fourth.matches_pattern(_NUMBER)  # BirdNET
+    return ["onset", "offset", "label", *(["confidence"] if has_confidences else [])]
 
 
 def parse_json(text: str, label_column: str | None) -> list[Column]:
@@ -89,7 +112,8 @@ def _transpose_lists(content: dict[str, Any], label_column: str | None) -> list[
     parallel = {name: values for name, values in lists.items() if len(values) == event_count}
     fields = _select_file_fields(content, label_column)
     events = [fields | dict(zip(parallel, values, strict=True)) for values in zip(*parallel.values(), strict=True)]
-    return events or [fields | dict.fromkeys(parallel)]  # a row without times declares a silent recording
+    # A row without times or a label declares a silent recording.
+    return events or [dict.fromkeys([*fields, *parallel]) | {"file": fields.get("file")}]
 
 
 def _select_file_fields(content: dict[str, Any], label_column: str | None) -> dict[str, str]:
@@ -131,22 +155,36 @@ def parse_textgrid(text: str, tier_name: str | None = None) -> list[Row]:
     tiers = [_read_tier(tokens) for _ in range(tier_count)]
     if next(tokens, None):
         raise ValueError("the TextGrid has more tiers or intervals than its sizes declare")
-    names = [name for name, _ in tiers]
-    if tier_name is not None and tier_name not in names:
+    if tier_name is not None and tier_name not in (names := [tier.name for tier in tiers]):
         raise ValueError(f"label_column={tier_name!r} is not one of the tiers {format_names(names)}")
-    events = [row for name, rows in tiers if tier_name in (None, name) for row in rows if row.label.strip()]
-    return [row._replace(label="") if row.label == TEXTGRID_EMPTY_LABEL else row for row in events]
+    tiers = [tier for tier in tiers if tier_name in (None, tier.name)]
+    rows = [row for tier in tiers for row in tier.rows]
+    if point_tiers := format_names(tier.name for tier in tiers if tier.point_count):
+        cause = f"the point tier {point_tiers} has no durations"
+        if not rows:
+            raise ValueError(f"{cause}. Mark the events in an interval tier")
+        warnings.warn(f"Skipped points in a TextGrid: {cause}. Select a tier with label_column", stacklevel=2)
+    return rows
 
 
-def _read_tier(tokens: Iterator[re.Match[str]]) -> tuple[str, list[Row]]:
+class _Tier(NamedTuple):
+    name: str
+    rows: list[Row]
+    point_count: int
+
+
+def _read_tier(tokens: Iterator[re.Match[str]]) -> _Tier:
     tier_class, name, _, _, size = _read_tokens(tokens, "string", "string", "number", "number", "number")
+    if tier_class == "TextTier":
+        points = [_read_tokens(tokens, "number", "string") for _ in range(int(size))]
+        return _Tier(name, [], len(points))
     rows = []
     for number in range(1, int(size) + 1):
-        if tier_class == "TextTier":  # points have no duration, and are not events
-            _read_tokens(tokens, "number", "string")
-        else:
-            rows.append(Row(f"row {number} of tier {name[:80]}", *_read_tokens(tokens, "number", "number", "string")))
-    return name, rows
+        onset, offset, text = _read_tokens(tokens, "number", "number", "string")
+        if text.strip():
+            label = "" if text == TEXTGRID_EMPTY_LABEL else text
+            rows.append(Row(f"row {number} of tier {name[:80]}", onset, offset, label, source=(name,)))
+    return _Tier(name, rows, 0)
 
 
 def _read_tokens(tokens: Iterator[re.Match[str]], *token_types: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Reading annotation files. Events are a table with `onset_s`, `offset_s` and `label`; times are in seconds."""
 
+import csv
 import math
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -14,6 +15,7 @@ from earmark.birds.annotations.formats import parse_delimited, parse_json, parse
 from earmark.birds.annotations.rows import (
     Annotations,
     Row,
+    fold_name,
     format_names,
     has_audio_suffix,
     is_same_path,
@@ -25,6 +27,7 @@ from earmark.birds.features import FRAME_S
 from earmark.io.tables import prefix_errors, read_text
 
 MAX_FILE_MB = 100
+MAX_OVERHANG_S = FRAME_S  # tools round times, so those this far outside the audio are clipped
 
 type Labels = str | float | Iterable[str | float]
 
@@ -33,6 +36,7 @@ class _Event(NamedTuple):
     onset_s: float
     offset_s: float
     label: str
+    source: tuple[str, ...]
 
 
 def read_events(
@@ -42,6 +46,7 @@ def read_events(
     duration_s: float | None = None,
     recording: str | Path | None = None,
     label_column: str | None = None,
+    channel: int | None = None,
 ) -> pd.DataFrame:
     r"""Read the events in an Audacity, Raven, Sonic Visualiser, TextGrid, `.not.mat`, CSV or JSON file.
 
@@ -50,19 +55,23 @@ def read_events(
     path : str or Path
         The annotation file, of at most 100 MB. An empty file has no events.
     ignore : str, number or iterable of them, optional
-        Labels to leave out, such as those for silence or noise. The number 7 matches "7" and "7.0".
+        Labels to leave out, such as those for silence or noise: `["n", "-"]`, or one string `"n,-"`. The number 7
+        matches "7" and "7.0".
     duration_s : float, optional
         The duration of the audio in seconds. If it is given, later times are an error.
     recording : str or Path, optional
         The recording to select from a table of several: a file name, a stem or a path.
     label_column : str, optional
         The column, JSON field or TextGrid tier that holds the labels. By default it is inferred.
+    channel : int, optional
+        Channel index, from 0. If the table has a channel column, only that channel's rows are read. Raven's
+        `Channel` 1 is channel 0.
 
     Returns
     -------
     pandas.DataFrame
         Shape `(events, 3)`: `onset_s` and `offset_s` in seconds and `label` as text, sorted by time. Overlapping
-        events with the same label are merged.
+        events with the same label are merged, unless they differ in another text column or in their channel.
 
     Raises
     ------
@@ -98,7 +107,7 @@ def read_events(
         annotations = read_annotation_file(path, is_recording, label_column)
         rows = _select_rows(annotations, recording, path)
         check_label_column(annotations)
-        return build_events(rows, ignore, duration_s)
+        return build_events(select_channel(rows, channel, annotations.first_channel), ignore, duration_s)
 
 
 def read_annotation_file(path: Path, is_recording: Callable[[str], bool], label_column: str | None) -> Annotations:
@@ -135,7 +144,7 @@ def _select_rows(annotations: Annotations, recording: str | None, path: Path) ->
             raise ValueError(f"{summary}. Select one with recording=")
         return next(iter(rows.values()))
     if "" in rows:
-        is_sidecar = split_name(path.name)[0].startswith(f"{split_name(recording)[0]}.")
+        is_sidecar = fold_name(path.name).startswith(f"{split_name(recording)[0]}.")
         if annotations.unused_columns and not is_sidecar:
             raise ValueError(f"recording={recording!r} is in none of {format_names(annotations.unused_columns)}")
         return rows[""]
@@ -148,34 +157,73 @@ def _select_rows(annotations: Annotations, recording: str | None, path: Path) ->
     return rows[matches[0]]
 
 
+def select_channel(rows: list[Row], channel: int | None, first_channel: int | None) -> list[Row]:
+    """Return the rows of `channel`, and those of all channels: without a number, or with DAS's -1."""
+    if channel is None:
+        return rows
+    if channel < 0:
+        raise ValueError(f"channel must be 0 or more, not {channel}")
+    if first_channel is None:
+        raise ValueError(
+            f"channel={channel} is ambiguous, as the column 'channel' may not count from 0. "
+            "Split the table by channel, and remove that column"
+        )
+    return [row for row in rows if not row.channel or float(row.channel) in (-1, channel + first_channel)]
+
+
+def split_labels(labels: Labels) -> list[str | float]:
+    """Return `ignore` as a list. One string is a CSV row, such as "n,-"; the strings in a list are whole labels."""
+    if isinstance(labels, str):
+        cells = next(csv.reader([labels.replace("\n", ",")], skipinitialspace=True))
+        return [cell.strip() for cell in cells if cell.strip()]
+    return list(labels) if isinstance(labels, Iterable) else [labels]
+
+
+def _create_label_matcher(ignore: Labels) -> Callable[[str], bool]:
+    labels = split_labels(ignore)
+    if isinstance(ignore, str) and ignore:
+        labels.append(ignore)  # it may be one label with a comma
+    texts = {unicodedata.normalize("NFC", str(label).strip()) for label in labels}
+    numbers = {parse_number(str(label)) for label in labels if not isinstance(label, str)} - {math.nan}
+    return lambda label: unicodedata.normalize("NFC", label.strip()) in texts or parse_number(label) in numbers
+
+
 def build_events(rows: Iterable[Row], ignore: Labels, duration_s: float | None) -> pd.DataFrame:
-    """Validate `rows`, drop those with a label in `ignore`, and merge overlapping events with the same label."""
-    ignored = list(ignore) if isinstance(ignore, Iterable) and not isinstance(ignore, str) else [ignore]
-    ignored_texts = {unicodedata.normalize("NFC", str(label).strip()) for label in ignored}
-    ignored_numbers = {parse_number(str(label)) for label in ignored if not isinstance(label, str)} - {math.nan}
-    events = [_parse_row(row, math.inf if duration_s is None else duration_s) for row in rows]
-    events = [event for event in events if unicodedata.normalize("NFC", event.label) not in ignored_texts]
-    events = [event for event in events if parse_number(event.label) not in ignored_numbers]
-    table = pd.DataFrame(_merge_overlaps(events), columns=_Event._fields)
+    """Validate `rows`, drop those with a label in `ignore`, and merge overlapping events."""
+    is_ignored = _create_label_matcher(ignore)
+    duration_s = math.inf if duration_s is None else duration_s
+    events = [_parse_row(row, duration_s) for row in rows if row.onset or row.offset or not is_ignored(row.label)]
+    events = [event for event in events if not is_ignored(event.label)]
+    table = pd.DataFrame(_merge_overlaps(events), columns=_Event._fields).drop(columns="source")
     return table.astype({"onset_s": float, "offset_s": float, "label": str})
 
 
 def _parse_row(row: Row, duration_s: float) -> _Event:
     onset_s, offset_s = parse_number(row.onset), parse_number(row.offset)
+    if not (row.onset or row.offset):
+        raise ValueError(f"{row.location} has the label {row.label[:40]!r} and no times. Add them, or ignore the label")
     if not math.isfinite(onset_s + offset_s):
-        raise ValueError(f"{row.location} has {row.onset[:40]!r} and {row.offset[:40]!r}, which are not both times")
-    if not 0 <= onset_s <= offset_s:
+        raise ValueError(
+            f"{row.location} has {row.onset[:40]!r} and {row.offset[:40]!r}, which are not both times in seconds"
+        )
+    if not -MAX_OVERHANG_S <= onset_s <= offset_s:
         cause = "a negative time" if min(onset_s, offset_s) < 0 else "its offset before its onset"
         raise ValueError(f"{row.location} has {cause}: {onset_s:g} to {offset_s:g} s")
-    if offset_s > duration_s + FRAME_S:  # tools round the last offset
-        raise ValueError(f"{row.location} ends at {offset_s:g} s, but the audio at {duration_s:g} s. Is it in samples?")
-    return _Event(min(onset_s, duration_s), min(offset_s, duration_s), row.label.strip())
+    if offset_s > duration_s + MAX_OVERHANG_S:
+        raise ValueError(
+            f"{row.location} ends at {offset_s:g} s, after the audio's duration_s={duration_s:g}. "
+            "Times must be in seconds, not in samples or milliseconds"
+        )
+    onset_s, offset_s = (min(max(0.0, time_s), duration_s) for time_s in (onset_s, offset_s))
+    return _Event(onset_s, offset_s, row.label.strip(), row.source)
 
 
 def _merge_overlaps(events: list[_Event]) -> list[_Event]:
+    """Merge the overlapping events that have the same label and source."""
     merged: list[_Event] = []
-    for event in sorted(set(events), key=lambda event: (event.label, event)):
-        if merged and event.label == merged[-1].label and event.onset_s < merged[-1].offset_s - 1e-9:
+    for event in sorted(set(events), key=lambda event: (event.label, event.source, event)):
+        is_same_kind = merged and (event.label, event.source) == (merged[-1].label, merged[-1].source)
+        if is_same_kind and event.onset_s < merged[-1].offset_s - 1e-9:
             merged[-1] = merged[-1]._replace(offset_s=max(merged[-1].offset_s, event.offset_s))
         else:
             merged.append(event)

@@ -1,11 +1,18 @@
 """What the parsers return: events whose times are still text, grouped by recording."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from earmark.io.audio import SUFFIXES
+
+# The case-folded name of an annotation file. The group is the name or stem of its recording.
+SIDECAR_NAME = re.compile(
+    r"(.+?)(?:\.not\.mat|\.textgrid|\.json|(?:\.table\.\d+)?\.selections\.txt|_annotations\.csv"
+    r"|(?:\.birdnet\.[a-z.]{1,30})?\.(?:csv|tsv|txt))"
+)
 
 
 class NotAnnotationError(ValueError):
@@ -19,6 +26,8 @@ class Row(NamedTuple):
     onset: str
     offset: str
     label: str
+    source: tuple[str, ...] = ()  # the row's other text, such as the bird; rows that differ in it are not merged
+    channel: str = ""
 
 
 class Annotations(NamedTuple):
@@ -28,6 +37,7 @@ class Annotations(NamedTuple):
     recording_column: str = ""
     label_candidates: Sequence[str] = ()  # with more than one, the labels are empty
     unused_columns: Sequence[str] = ()  # text columns that might name recordings
+    first_channel: int | None = 0  # the number of the first channel in `Row.channel`; None if it is unknown
 
 
 def format_names(names: Iterable[str]) -> str:
@@ -49,18 +59,33 @@ def normalize_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).replace("\\", "/")
 
 
+def fold_name(name: str) -> str:
+    """Return the form in which file names are compared."""
+    return normalize_name(name).casefold()
+
+
 def has_audio_suffix(name: str) -> bool:
     """Return whether `name` ends with the suffix of an audio format."""
     return name.lower().endswith((*SUFFIXES, ".cbin"))
 
 
+def names_audio_file(name: str) -> bool:
+    """Return whether `name` identifies an audio file, as both `x.wav` and `x.wav.not.mat` do."""
+    return has_audio_suffix(_remove_sidecar_suffix(name.lower()))
+
+
+def _remove_sidecar_suffix(folded_name: str) -> str:
+    match = SIDECAR_NAME.fullmatch(folded_name)
+    return match[1] if match else folded_name
+
+
 def split_name(name: str) -> list[str]:
-    """Return the case-folded components of a path, last first, without its audio suffix."""
-    path = normalize_name(name).casefold()
+    """Return the case-folded components of a path, last first, without its annotation and audio suffixes."""
+    path = _remove_sidecar_suffix(fold_name(name))
     stem = path.rpartition(".")[0] if has_audio_suffix(path) else path
     return [part for part in reversed(stem.split("/")) if part not in ("", ".", "..")] or [""]
 
 
 def is_same_path(name: str, other: str) -> bool:
-    """Return whether one path is the end of the other, apart from case and audio suffix."""
+    """Return whether one path is the end of the other, apart from case and suffixes."""
     return all(part == other_part for part, other_part in zip(split_name(name), split_name(other), strict=False))

@@ -1,7 +1,8 @@
 """Assigning the annotation files in a directory to its recordings.
 
 A sidecar file is named after its recording, such as `x.txt` for `x.wav`. A shared table has any name, and a column that
-names recordings. File names are compared without case and in Unicode NFC form.
+names recordings. File names are compared without case and in Unicode NFC form. Each file that resembles an annotation
+is used, or is listed with the reason why not.
 """
 
 import csv
@@ -9,18 +10,29 @@ import math
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
 import pandas as pd
 
-from earmark.birds.annotations.reader import MAX_FILE_MB, build_events, check_label_column, read_annotation_file
+from earmark.birds.annotations.reader import (
+    MAX_FILE_MB,
+    Labels,
+    build_events,
+    check_label_column,
+    read_annotation_file,
+    select_channel,
+    split_labels,
+)
 from earmark.birds.annotations.rows import (
+    SIDECAR_NAME,
     Annotations,
     NotAnnotationError,
+    fold_name,
     format_names,
+    has_audio_suffix,
     normalize_name,
     parse_number,
     split_name,
@@ -28,12 +40,14 @@ from earmark.birds.annotations.rows import (
 from earmark.io.files import is_hidden, list_files
 from earmark.io.tables import prefix_errors
 
-_SIDECAR_NAME = re.compile(
-    r"(.+?)(?:\.(?:not\.mat|textgrid|json|csv|tsv|(?:table\.\d+\.)?selections\.txt|txt)|_annotations\.csv)"
-)
-_OUTPUT_NAME = re.compile(r".+\.(?:calls\.(?:csv|audacity\.txt|raven\.txt)|counts\.csv)")
+# An export, or a copy of one. Praat replaces the dots in a name with underscores.
+_EXPORT_NAME = re.compile(r"(?P<recording>.+)(?P<separator>[._])calls(?![a-z]).*")
 _ABSOLUTE_PATH = re.compile(r"/|[a-zA-Z]:/")
+_TIME_HEADER = re.compile("onset|offset|start|begin", re.IGNORECASE)
+_TIME_CELLS = re.compile(r"""\d"?[\t;,|] ?"?\d|\d\.\d++ ++\d|"(onset|start|begin)""", re.IGNORECASE)
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json")
+_SUPPORTED_SUFFIXES = (*_TABLE_SUFFIXES, ".textgrid", ".not.mat")
+_UNSUPPORTED_SUFFIXES = (".xlsx", ".xls", ".ods", ".xml", ".eaf", ".svl", ".jams", ".ann", ".lab", ".lbl", ".mat")
 
 
 @dataclass(frozen=True)
@@ -44,97 +58,139 @@ class AnnotationSource:
     content: Annotations | Exception
     recording_name: str = ""
 
-    def read_events(self, ignore: Collection[str], duration_s: float) -> pd.DataFrame:
+    def read_events(self, ignore: Labels, duration_s: float, channel: int | None = None) -> pd.DataFrame:
         """Return the validated events, or raise the parsing error."""
         with prefix_errors(self.path):
             if isinstance(self.content, Exception):
                 raise self.content
-            if ignore:  # without it, the labels do not affect the events
+            try:
                 check_label_column(self.content)
-            return build_events(self.content.rows[self.recording_name], ignore, duration_s)
+            except ValueError as error:
+                if split_labels(ignore):  # without it, the labels do not affect the times
+                    raise
+                warnings.warn(f"Skipped the labels of {self.path}: {error}", stacklevel=2)
+            rows = select_channel(self.content.rows[self.recording_name], channel, self.content.first_channel)
+            events = build_events(rows, ignore, duration_s)
+            if len(events) and (events.onset_s == events.offset_s).all():
+                raise ValueError("all its events are points, with no duration. Mark their onsets and offsets")
+            return events
 
 
-@dataclass
 class AnnotationIndex:
-    """The annotation sources of each microphone file, and a message for each table that names absent recordings."""
+    """The annotation sources of each microphone file, and what was not assigned to any."""
 
-    sources: dict[Path, list[AnnotationSource]] = field(default_factory=lambda: defaultdict(list))
-    absent_messages: list[str] = field(default_factory=list)
+    def __init__(self, mic_paths: Iterable[Path], annotation_paths: Iterable[Path]) -> None:
+        self.sources: dict[Path, list[AnnotationSource]] = {mic: [] for mic in mic_paths}
+        self.skip_reasons: dict[Path, str] = {}
+        self.absent_names: dict[Path, list[str]] = {}  # of each table that also names recordings that are present
+        self._mics_by_stem: dict[str, list[Path]] = defaultdict(list)
+        self._mics_by_name: dict[tuple[Path, str], list[Path]] = defaultdict(list)
+        self._audio_directories = {directory for mic in self.sources for directory in mic.parents}
+        for mic in self.sources:
+            self._mics_by_stem[split_name(mic.name)[0]].append(mic)
+            for name in {mic.stem, mic.name}:
+                self._mics_by_name[mic.parent, fold_name(name)].append(mic)
+        for path in annotation_paths:
+            self._add_file(path)
+        for mic in self.sources:
+            self._drop_metadata_files(mic)
 
+    def _add_file(self, path: Path) -> None:
+        name = fold_name(path.name)
+        match = SIDECAR_NAME.fullmatch(name)
+        matching_mics = self._mics_by_name.get((path.parent, match[1]), []) if match else []
+        if not name.endswith(_SUPPORTED_SUFFIXES):
+            self.skip_reasons[path] = f"annotations are not read from {path.suffix} files. Save it as CSV"
+        elif not matching_mics and _get_exported_recording(name):
+            self.skip_reasons[path] = "exports are not read as annotations"
+        elif not (matching_mics or name.endswith(_TABLE_SUFFIXES)):
+            self.skip_reasons[path] = "no recording beside it has that name"
+        else:
+            try:
+                self._add_content(path, read_annotation_file(path, self._is_recording, None), matching_mics)
+            except (OSError, ValueError, csv.Error) as error:
+                self._add_error(path, error, matching_mics)
 
-def index_annotations(root: Path, mic_paths: list[Path]) -> AnnotationIndex:
-    """Parse the annotation files under the directory `root`, or beside the audio file `root`."""
-    mics_by_stem = defaultdict(list)
-    mics_by_sidecar = defaultdict(list)
-    for mic in mic_paths:
-        mics_by_stem[split_name(mic.name)[0]].append(mic)
-        for name in {mic.stem, mic.name}:
-            mics_by_sidecar[mic.parent, fold_name(name)].append(mic)
-    audio_directories = {directory for mic in mic_paths for directory in mic.parents}
+    def _is_recording(self, name: str) -> bool:
+        return split_name(name)[0] in self._mics_by_stem
 
-    index = AnnotationIndex()
-    for path in _list_candidates(root):
-        match = _SIDECAR_NAME.fullmatch(fold_name(path.name))
-        owners = mics_by_sidecar.get((path.parent, match[1]), []) if match else []
-        if not owners and (path.suffix.lower() not in _TABLE_SUFFIXES or _is_output(path, root)):
-            continue
-        try:
-            content = read_annotation_file(path, lambda name: split_name(name)[0] in mics_by_stem, None)
-            if not owners and not _has_numeric_times(content):
-                continue
-            is_sidecar = bool(owners) and _is_sidecar(content, owners, mics_by_stem)
-            if is_sidecar:
-                assigned = dict.fromkeys(owners, next(iter(content.rows)))
+    def _add_content(self, path: Path, content: Annotations, matching_mics: list[Path]) -> None:
+        if matching_mics and self._is_sidecar(content, matching_mics[0]):
+            names_by_mic = dict.fromkeys(matching_mics, next(iter(content.rows)))
+        elif matching_mics or _has_numeric_times(content):
+            names_by_mic = _assign_names(path, content, self._mics_by_stem, path.parent in self._audio_directories)
+        else:
+            self.skip_reasons[path] = "its times are not numbers of seconds"
+            return
+        for mic, name in names_by_mic.items():
+            self.sources[mic].append(AnnotationSource(path, content, name))
+        assigned_names = set(names_by_mic.values())
+        if absent_names := [name for name, rows in content.rows.items() if rows and name not in assigned_names]:
+            if names_by_mic:
+                self.absent_names[path] = absent_names
             else:
-                assigned = _assign_names(path, content, mics_by_stem, path.parent in audio_directories)
-        except (OSError, ValueError, csv.Error) as error:
-            is_unrelated = isinstance(error, NotAnnotationError | OSError)
-            for mic in owners or ([] if is_unrelated else _find_mentioned_mics(path, mics_by_stem)):
-                index.sources[mic].append(AnnotationSource(path, error))
-            continue
-        for mic, name in assigned.items():
-            index.sources[mic].append(AnnotationSource(path, content, name))
-        assigned_names = set(assigned.values())
-        absent = [name for name, rows in content.rows.items() if rows and name not in assigned_names]
-        if absent and root.is_dir():
-            if assigned:
-                index.absent_messages.append(f"{path} names recordings that are not in {root}: {format_names(absent)}")
-            else:
-                warnings.warn(f"Skipped {path}: it has events, but names no recording in {root}", stacklevel=2)
-    for mic, sources in index.sources.items():
-        index.sources[mic] = _drop_metadata_files(sources)
-    return index
+                self.skip_reasons[path] = "it has events, but names no recording that is present"
+
+    def _is_sidecar(self, content: Annotations, mic: Path) -> bool:
+        """Return whether all rows belong to `mic`. The name in the table may predate a renaming of the audio."""
+        named_mics = self._mics_by_stem.get(split_name(next(iter(content.rows)))[0])
+        return len(content.rows) == 1 and (not named_mics or mic in named_mics)
+
+    def _add_error(self, path: Path, error: Exception, matching_mics: list[Path]) -> None:
+        """Fail the recordings that an unreadable file belongs to or names, whose annotations would be lost."""
+        if not (matching_mics or isinstance(error, OSError)):
+            with path.open(encoding="utf-8", errors="replace") as file:
+                text = file.read(MAX_FILE_MB * 10**6)
+            if not isinstance(error, NotAnnotationError):
+                matching_mics = self._find_mentioned_mics(text)
+            elif not _TIME_CELLS.search(text[:100_000]):  # notes or settings
+                return
+        for mic in matching_mics:
+            self.sources[mic].append(AnnotationSource(path, error))
+        if not matching_mics:
+            self.skip_reasons[path] = str(error)
+
+    def _find_mentioned_mics(self, text: str) -> list[Path]:
+        if not _TIME_HEADER.search(text[:100_000]):
+            return []
+        cells = {cell.strip() for cell in re.split(r'[\t\n;,|"]', text)}
+        stems = {split_name(cell)[0] for cell in cells if math.isnan(parse_number(cell))}
+        return [mic for stem in stems for mic in self._mics_by_stem.get(stem, [])]
+
+    def _drop_metadata_files(self, mic: Path) -> None:
+        """Drop sidecar files without onsets and offsets, such as a recorder's `x.json`, if another file has events."""
+        metadata = [source for source in self.sources[mic] if isinstance(source.content, NotAnnotationError)]
+        if len(metadata) < len(self.sources[mic]):
+            self.sources[mic] = [source for source in self.sources[mic] if source not in metadata]
+            self.skip_reasons |= {source.path: str(source.content) for source in metadata}
 
 
-def fold_name(name: str) -> str:
-    """Return the form in which file names are compared."""
-    return normalize_name(name).casefold()
+def list_annotation_files(directory: Path, *, recursive: bool = True) -> list[Path]:
+    """List the files with an annotation's suffix, apart from hidden ones, count tables and those of runs."""
+    paths = list_files(directory) if recursive else sorted(directory.iterdir())
+    run_directories = {path.parent for path in paths if path.name == "run.json"} - {directory}
+    return [
+        path
+        for path in paths
+        if path.name.lower().endswith(_SUPPORTED_SUFFIXES + _UNSUPPORTED_SUFFIXES)
+        and (path.is_file() or not path.exists())  # a broken link is reported when it is read
+        and not (is_hidden(path, directory) or path.name.endswith(".counts.csv"))
+        and run_directories.isdisjoint(path.parents)
+    ]
 
 
-def _list_candidates(root: Path) -> list[Path]:
-    if root.is_dir():
-        return [path for path in list_files(root) if path.is_file() and not is_hidden(path, root)]
-    return sorted(path for path in root.parent.iterdir() if path.is_file() and (is_hidden(root) or not is_hidden(path)))
-
-
-def _is_output(path: Path, root: Path) -> bool:
-    """Return whether earmark wrote `path`: a detection or count table, or a file in a run directory."""
-    in_run_directory = any((parent / "run.json").exists() for parent in path.parents if root in parent.parents)
-    return in_run_directory or bool(_OUTPUT_NAME.fullmatch(path.name.lower()))
+def _get_exported_recording(folded_name: str) -> str | None:
+    """Return what precedes "calls" in the name of an export, or None for any other file."""
+    match = _EXPORT_NAME.fullmatch(folded_name)
+    if match and (match["separator"] == "." or has_audio_suffix(match["recording"].replace("_", "."))):
+        return match["recording"]
+    return None
 
 
 def _has_numeric_times(content: Annotations) -> bool:
     """Return False for a table whose start and end are dates or clock times, such as a recorder's log."""
     onsets = [parse_number(row.onset) for rows in content.rows.values() for row in rows]
     return not onsets or not all(map(math.isnan, onsets))
-
-
-def _is_sidecar(content: Annotations, owners: list[Path], mics_by_stem: dict[str, list[Path]]) -> bool:
-    """Return whether all rows belong to `owners`. The name in the table may predate a renaming of the audio."""
-    if len(content.rows) > 1:
-        return False
-    named_mics = mics_by_stem.get(split_name(next(iter(content.rows)))[0])
-    return not named_mics or owners[0] in named_mics
 
 
 def _assign_names(
@@ -194,19 +250,3 @@ def _score_match(name: str, mic: Path, table: Path, has_own_audio: bool) -> floa
     # An absolute path may be from another machine, and a table may have moved together with its audio.
     may_have_moved = _ABSOLUTE_PATH.match(name) or mic.parent == table.parent
     return common_count if common_count > 1 or may_have_moved else 0
-
-
-def _find_mentioned_mics(path: Path, mics_by_stem: dict[str, list[Path]]) -> list[Path]:
-    """Find the recordings named in an unreadable table, whose annotations would otherwise be lost."""
-    with path.open(encoding="utf-8", errors="replace") as file:
-        text = file.read(MAX_FILE_MB * 10**6)
-    if not re.search("onset|start|begin", text[:100_000], re.IGNORECASE):
-        return []
-    cells = {cell.strip() for cell in re.split(r'[\t\n;,|"]', text)}
-    stems = {split_name(cell)[0] for cell in cells if math.isnan(parse_number(cell))}
-    return [mic for stem in stems for mic in mics_by_stem.get(stem, [])]
-
-
-def _drop_metadata_files(sources: list[AnnotationSource]) -> list[AnnotationSource]:
-    """Drop sidecar files without onsets and offsets, such as a recorder's `x.json`, if another file has events."""
-    return [source for source in sources if not isinstance(source.content, NotAnnotationError)] or sources
