@@ -1,8 +1,13 @@
+import shutil
+
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 
-from earmark.birds.directories import find_recording_files, load_directory_recordings
+from earmark.birds import write_events
+from earmark.birds.annotations.writer import EXPORT_SUFFIXES
+from earmark.birds.directories import check_annotated, find_recording_files, load_directory_recordings
 
 HEADER = "take,onset_s,offset_s,label\n"
 
@@ -16,8 +21,8 @@ def create_files(directory, audio_names, texts):
         (directory / name).write_text(text)
 
 
-def read_onsets(path):
-    tables = {files.name: files.read_annotations() for files in find_recording_files(path)}
+def read_onsets(path, **options):
+    tables = {files.name: files.read_annotations() for files in find_recording_files(path, **options)}
     return {name: None if table is None else table.onset_s.tolist() for name, table in tables.items()}
 
 
@@ -115,3 +120,145 @@ def test_ambiguous_labels_are_reported(tmp_path):
         assert files.read_annotations().label.tolist() == ["", ""]
     with pytest.raises(ValueError, match="'Ruf', 'Ort'"):
         files.read_annotations("x")
+
+
+def write_onsets(path, *onsets, label="call"):
+    events = pd.DataFrame({"onset_s": onsets}).assign(offset_s=lambda table: table.onset_s + 0.25, label=label)
+    write_events(events, path, overwrite=True)
+
+
+@pytest.fixture
+def audio(tmp_path):
+    """Two recordings, whose detections at 1 s are exported in every format to `out` and to `audio/out`."""
+    names = ["a.wav", "day/b c.wav"]
+    (tmp_path / "audio").mkdir()
+    create_files(tmp_path / "audio", names, {})
+    for output_directory in (tmp_path / "out", tmp_path / "audio/out"):
+        for name in names:
+            for suffix in EXPORT_SUFFIXES.values():
+                write_onsets(output_directory / (name + suffix), 1)
+        rows = "".join(f"{name},1.0000,1.2500,0.9\n" for name in names)
+        (output_directory / "all.calls.csv").write_text("recording,onset_s,offset_s,probability\n" + rows)
+    return tmp_path / "audio"
+
+
+def read_corrected_onsets(audio):
+    return list(read_onsets(audio, annotation_directory=audio / "out").values())
+
+
+def test_exports_are_not_read_by_default(audio):
+    shutil.copytree(audio / "out", audio, dirs_exist_ok=True)
+    write_onsets(audio / "a_wav_calls.TextGrid", 2)
+    (audio / "out/a.Table.1.selections.txt").write_text("Begin Time (s)\tEnd Time (s)\tBegin File\n1\t2\ta.wav\n")
+    shutil.copy(audio / "all.calls.csv", audio / "all.calls (1).csv")
+    with pytest.warns(UserWarning, match="exports are read only from annotation_directory"):
+        assert list(read_onsets(audio).values()) == [None, None]
+    assert read_onsets(audio / "a.wav") == {"a.wav": None}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "names",
+    [
+        *([f"b c.wav{suffix}"] for suffix in EXPORT_SUFFIXES.values()),
+        ["b_c_wav_calls.TextGrid"],
+        ["b c.Table.1.selections.txt"],
+        ["b c.wav.calls.raven.selections.txt"],
+        ["b c.txt"],
+        ["b c.wav.calls.raven.txt", "b c.wav.calls.audacity.txt"],
+    ],
+)
+@pytest.mark.parametrize("onsets", [[], [1.002], [1, 2]])
+def test_the_corrected_format_is_used(audio, names, onsets):
+    for name in names:
+        write_onsets(audio / "out/day" / name, *onsets)
+    assert read_corrected_onsets(audio) == [[1], onsets]
+
+
+def test_a_changed_label_is_a_correction(audio):
+    write_onsets(audio / "out/a.wav.calls.raven.txt", 1, label="n")
+    recordings = load_directory_recordings(audio, "n", annotation_directory=audio / "out")
+    assert [len(recording.events) for recording in recordings] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("kept_names", "corrected_name"),
+    [
+        ([], "a.wav.calls.raven.txt"),
+        (["all.calls.csv"], "a.wav.calls.csv"),
+        (["a.wav.calls.csv"], "a.wav.calls.raven.txt"),
+        (["all.calls.csv", "a.wav.calls.raven.txt"], "a.wav.calls.csv"),
+        (["a.wav.calls.audacity.txt", "a.wav.calls.raven.txt"], "a.wav.calls.csv"),
+    ],
+)
+def test_a_correction_is_found_among_fewer_formats(audio, kept_names, corrected_name):
+    for path in (audio / "out").glob("*.*"):
+        if path.name not in kept_names:
+            path.unlink()
+    write_onsets(audio / "out" / corrected_name, 2)
+    assert read_corrected_onsets(audio) == [[2], [1]]
+
+
+@pytest.mark.parametrize(
+    "onsets",
+    [
+        {"a.wav.calls.raven.txt": 2, "a.wav.calls.csv": 0.5},
+        {"a.wav.calls.raven.txt": 2, "a_wav_calls.TextGrid": 0.5},
+        {"a.wav.calls.raven.txt": 2, "a.wav.calls.csv": 2},
+        {"a.wav.calls.raven.txt": 2, "a.wav.calls.audacity.txt": 2, "a.wav.calls.TextGrid": 2},
+    ],
+)
+def test_ambiguous_corrections_are_refused(audio, onsets):
+    for name, onset in onsets.items():
+        write_onsets(audio / "out" / name, onset)
+    with pytest.raises(ValueError, match="each may be a correction"):
+        read_corrected_onsets(audio)
+
+
+def test_the_combined_table_is_used_only_without_other_exports(audio):
+    (audio / "out/all.calls.csv").write_text("recording,onset_s,offset_s\na.wav,2,2.5\nday/b c.wav,2,2.5\nz.wav,1,2\n")
+    shutil.rmtree(audio / "out/day")
+    with pytest.warns(UserWarning, match=r"Skipped rows of .*all\.calls\.csv"):
+        assert read_corrected_onsets(audio) == [[1], None]
+    for path in (audio / "out").glob("a.*"):
+        path.unlink()
+    assert read_corrected_onsets(audio) == [[2], [2]]
+
+
+def test_annotation_directory_takes_priority(audio, tmp_path):
+    for directory in (audio / "out", tmp_path / "out/day"):
+        shutil.rmtree(directory)
+    create_files(audio, [], {"a.txt": "2\t2.5\n", "day/b c.txt": "2\t2.5\n"})
+    with pytest.warns(UserWarning, match=r"a\.txt: annotation_directory takes priority"):
+        assert list(read_onsets(audio, annotation_directory=tmp_path / "out").values()) == [[1], [2]]
+
+
+def test_an_annotation_directory_without_matches_is_refused(audio, tmp_path):
+    with pytest.raises(FileNotFoundError, match="annotation_directory"):
+        find_recording_files(audio, annotation_directory=tmp_path / "missing")
+    with pytest.raises(ValueError, match=r"no annotations of these recordings, such as .*a\.wav\.calls\.csv"):
+        find_recording_files(audio, annotation_directory=audio / "out/day")
+
+
+def test_listed_files_find_their_exports_in_a_subdirectory(audio, tmp_path):
+    write_onsets(tmp_path / "out/day/b c.wav.calls.TextGrid", 2)
+    assert read_onsets([audio / "day/b c.wav"], annotation_directory=tmp_path / "out") == {"b c.wav": [2]}
+
+
+def test_listed_files_bring_their_annotations_and_accelerometers(tmp_path):
+    names = ["1/x.wav", "1/x_acc.wav", "1/y.wav", "1/y_acc.wav", "2/x.wav", "2/x_acc.wav"]
+    create_files(tmp_path, names, {"1/x.txt": "1\t2\n", "2/labels.csv": HEADER + "x.wav,0,1,x\nz.wav,1,2,x\n"})
+    recordings = load_directory_recordings([tmp_path / name for name in ("2/x.wav", "1/x.wav", "1/x_acc.wav")])
+    assert {recording.name: recording.events.onset_s.tolist() for recording in recordings} == {
+        "1/x.wav": [1],
+        "2/x.wav": [0],
+    }
+    assert [recording.channels[1][0] for recording in recordings] == [tmp_path / names[1], tmp_path / names[5]]
+
+
+def test_a_caller_decides_whether_annotations_are_required(tmp_path):
+    create_files(tmp_path, ["a.wav", "a_acc.wav"], {})
+    (recording,) = load_directory_recordings(tmp_path)
+    assert recording.events is None
+    with pytest.raises(ValueError, match="No recording in cage has annotations"):
+        check_annotated([recording], "cage")

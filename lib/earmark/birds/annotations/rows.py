@@ -66,7 +66,7 @@ def fold_name(name: str) -> str:
 
 def has_audio_suffix(name: str) -> bool:
     """Return whether `name` ends with the suffix of an audio format."""
-    return name.lower().endswith((*SUFFIXES, ".cbin"))
+    return name.lower().endswith(SUFFIXES)
 
 
 def names_audio_file(name: str) -> bool:

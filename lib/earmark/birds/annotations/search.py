@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from earmark.birds.annotations.reader import (
@@ -37,11 +38,15 @@ from earmark.birds.annotations.rows import (
     parse_number,
     split_name,
 )
+from earmark.birds.annotations.writer import COMBINED_TABLE_NAME, DEFAULT_LABEL, EXPORT_SUFFIXES
 from earmark.io.files import is_hidden, list_files
 from earmark.io.tables import prefix_errors
 
+EXPORT_SKIP_REASON = "exports are read only from annotation_directory"
+
 # An export, or a copy of one. Praat replaces the dots in a name with underscores.
 _EXPORT_NAME = re.compile(r"(?P<recording>.+)(?P<separator>[._])calls(?![a-z]).*")
+_COMBINED_STEM = COMBINED_TABLE_NAME.partition(".")[0]
 _ABSOLUTE_PATH = re.compile(r"/|[a-zA-Z]:/")
 _TIME_HEADER = re.compile("onset|offset|start|begin", re.IGNORECASE)
 _TIME_CELLS = re.compile(r"""\d"?[\t;,|] ?"?\d|\d\.\d++ ++\d|"(onset|start|begin)""", re.IGNORECASE)
@@ -57,6 +62,16 @@ class AnnotationSource:
     path: Path
     content: Annotations | Exception
     recording_name: str = ""
+
+    @property
+    def is_combined(self) -> bool:
+        """Whether the file is the table of a whole directory's detections."""
+        return self.path.name == COMBINED_TABLE_NAME
+
+    @property
+    def is_export(self) -> bool:
+        """Whether the file has the name under which one recording's detections were written."""
+        return self.path.name.endswith(tuple(EXPORT_SUFFIXES.values())) and not self.is_combined
 
     def read_events(self, ignore: Labels, duration_s: float, channel: int | None = None) -> pd.DataFrame:
         """Return the validated events, or raise the parsing error."""
@@ -79,30 +94,40 @@ class AnnotationSource:
 class AnnotationIndex:
     """The annotation sources of each microphone file, and what was not assigned to any."""
 
-    def __init__(self, mic_paths: Iterable[Path], annotation_paths: Iterable[Path]) -> None:
+    def __init__(self, mic_paths: Iterable[Path], annotation_paths: list[Path], *, use_exports: bool = False) -> None:
         self.sources: dict[Path, list[AnnotationSource]] = {mic: [] for mic in mic_paths}
         self.skip_reasons: dict[Path, str] = {}
         self.absent_names: dict[Path, list[str]] = {}  # of each table that also names recordings that are present
+        self._use_exports = use_exports
         self._mics_by_stem: dict[str, list[Path]] = defaultdict(list)
         self._mics_by_name: dict[tuple[Path, str], list[Path]] = defaultdict(list)
+        self._mics_by_praat_name: dict[tuple[Path, str], list[Path]] = defaultdict(list)
         self._audio_directories = {directory for mic in self.sources for directory in mic.parents}
         for mic in self.sources:
             self._mics_by_stem[split_name(mic.name)[0]].append(mic)
             for name in {mic.stem, mic.name}:
                 self._mics_by_name[mic.parent, fold_name(name)].append(mic)
+            self._mics_by_praat_name[mic.parent, _replace_punctuation(fold_name(mic.name))].append(mic)
+        self._exported_stems = {
+            (path.parent, split_name(recording)[0])
+            for path in annotation_paths
+            if (recording := _get_exported_recording(path)) and recording != _COMBINED_STEM
+        }
         for path in annotation_paths:
             self._add_file(path)
         for mic in self.sources:
             self._drop_metadata_files(mic)
+            # A user who deletes a recording's exports excludes it, although the combined table still has its rows.
+            if self._exported_stems and all(source.is_combined for source in self.sources[mic]):
+                self.sources[mic] = []
 
     def _add_file(self, path: Path) -> None:
         name = fold_name(path.name)
-        match = SIDECAR_NAME.fullmatch(name)
-        matching_mics = self._mics_by_name.get((path.parent, match[1]), []) if match else []
+        matching_mics = self._find_matching_mics(path)
         if not name.endswith(_SUPPORTED_SUFFIXES):
             self.skip_reasons[path] = f"annotations are not read from {path.suffix} files. Save it as CSV"
-        elif not matching_mics and _get_exported_recording(name):
-            self.skip_reasons[path] = "exports are not read as annotations"
+        elif not (matching_mics or self._use_exports) and self._is_export_or_copy(path):
+            self.skip_reasons[path] = EXPORT_SKIP_REASON
         elif not (matching_mics or name.endswith(_TABLE_SUFFIXES)):
             self.skip_reasons[path] = "no recording beside it has that name"
         else:
@@ -110,6 +135,22 @@ class AnnotationIndex:
                 self._add_content(path, read_annotation_file(path, self._is_recording, None), matching_mics)
             except (OSError, ValueError, csv.Error) as error:
                 self._add_error(path, error, matching_mics)
+
+    def _find_matching_mics(self, path: Path) -> list[Path]:
+        """Find the microphone files after which `path` is named."""
+        match = SIDECAR_NAME.fullmatch(fold_name(path.name))
+        if match and (mics := self._mics_by_name.get((path.parent, match[1]))):
+            return mics
+        recording = _get_exported_recording(path)
+        if not self._use_exports or recording is None or recording == _COMBINED_STEM:
+            return []
+        mics = self._mics_by_name.get((path.parent, recording))
+        similar_mics = self._mics_by_praat_name.get((path.parent, _replace_punctuation(recording)), [])
+        return mics or (similar_mics if len(similar_mics) == 1 else [])
+
+    def _is_export_or_copy(self, path: Path) -> bool:
+        """Return whether `path` is an export, or lies beside one under the name of the same recording."""
+        return bool(_get_exported_recording(path)) or (path.parent, split_name(path.name)[0]) in self._exported_stems
 
     def _is_recording(self, name: str) -> bool:
         return split_name(name)[0] in self._mics_by_stem
@@ -126,10 +167,10 @@ class AnnotationIndex:
             self.sources[mic].append(AnnotationSource(path, content, name))
         assigned_names = set(names_by_mic.values())
         if absent_names := [name for name, rows in content.rows.items() if rows and name not in assigned_names]:
-            if names_by_mic:
-                self.absent_names[path] = absent_names
-            else:
+            if not names_by_mic:
                 self.skip_reasons[path] = "it has events, but names no recording that is present"
+            elif path.name != COMBINED_TABLE_NAME:
+                self.absent_names[path] = absent_names
 
     def _is_sidecar(self, content: Annotations, mic: Path) -> bool:
         """Return whether all rows belong to `mic`. The name in the table may predate a renaming of the audio."""
@@ -179,12 +220,70 @@ def list_annotation_files(directory: Path, *, recursive: bool = True) -> list[Pa
     ]
 
 
-def _get_exported_recording(folded_name: str) -> str | None:
+def _get_exported_recording(path: Path) -> str | None:
     """Return what precedes "calls" in the name of an export, or None for any other file."""
-    match = _EXPORT_NAME.fullmatch(folded_name)
+    match = _EXPORT_NAME.fullmatch(fold_name(path.name))
     if match and (match["separator"] == "." or has_audio_suffix(match["recording"].replace("_", "."))):
         return match["recording"]
     return None
+
+
+def _replace_punctuation(name: str) -> str:
+    return re.sub(r"\W", "_", name)
+
+
+def have_same_times(events: pd.DataFrame, other: pd.DataFrame) -> bool:
+    """Return whether two tables have the same onsets and offsets, apart from rounding to milliseconds."""
+    times_s, other_times_s = (table[["onset_s", "offset_s"]].to_numpy() for table in (events, other))
+    return times_s.shape == other_times_s.shape and np.allclose(times_s, other_times_s, rtol=0, atol=1e-3)
+
+
+def select_correction(sources: list[AnnotationSource], duration_s: float) -> AnnotationSource:
+    """Return the file that a user corrected among one recording's exports, or any export if there is none."""
+    versions = _group_equal_sources(sorted(sources, key=lambda source: source.is_combined), duration_s)
+    original = _find_original_version(versions)
+    edits = [version[0] for version in versions if version is not original]
+    corrections = [source for source in edits if not source.is_combined]
+    if len(corrections) > 1:
+        paths = " and ".join(str(source.path) for source in corrections)
+        raise ValueError(f"{paths} differ, and each may be a correction. Keep only the correct file of that recording")
+    for source in edits:
+        if source.is_combined:
+            warnings.warn(f"Skipped rows of {source.path} that differ from their recording's own files", stacklevel=2)
+    return (corrections or original)[0]
+
+
+def _group_equal_sources(sources: list[AnnotationSource], duration_s: float) -> list[list[AnnotationSource]]:
+    groups: list[tuple[pd.DataFrame, list[AnnotationSource]]] = []
+    for source in sources:
+        events = source.read_events((), duration_s).replace({"label": {"": DEFAULT_LABEL}})
+        for group_events, group in groups:
+            if have_same_times(events, group_events) and events.label.equals(group_events.label):
+                group.append(source)
+                break
+        else:
+            groups.append((events, [source]))
+    return [group for _, group in groups]
+
+
+def _find_original_version(versions: list[list[AnnotationSource]]) -> list[AnnotationSource]:
+    """Return the group of equal files that holds the detector's output, or an empty list if that is unknown."""
+    combined = next((version for version in versions if version[-1].is_combined), [])
+    csv_version = next((version for version in versions if any(map(_is_csv_export, version))), [])
+    repeated = [version for version in versions if _count_exports(version) + (version is combined) > 1]
+    if len(repeated) < 2:
+        return (repeated or [combined or csv_version])[0]
+    # One correction was saved in several formats.
+    is_confirmed = _count_exports(csv_version) > 1 and combined in ([], csv_version)
+    return csv_version if is_confirmed else []
+
+
+def _count_exports(sources: list[AnnotationSource]) -> int:
+    return sum(source.is_export for source in sources)
+
+
+def _is_csv_export(source: AnnotationSource) -> bool:
+    return source.is_export and source.path.suffix == ".csv"
 
 
 def _has_numeric_times(content: Annotations) -> bool:

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from earmark.birds.directories import load_directory_recordings
+from earmark.birds.directories import check_annotated, load_directory_recordings
 from earmark.birds.recordings import (
     FoldSpans,
     LazyRecording,
@@ -155,7 +155,9 @@ def plan_tworadiobirds(request: DataRequest) -> DataPlan:
 
 def plan_directory(request: DataRequest) -> DataPlan:
     """Plan a directory of the user's recordings."""
-    return plan_recordings(load_directory_recordings(request.dataset, request.ignore))
+    recordings = load_directory_recordings(request.dataset, request.ignore)
+    check_annotated(recordings, request.dataset)
+    return plan_recordings(recordings)
 
 
 FINCH_PAIRS = Dataset(
