@@ -18,10 +18,9 @@
 # %% [markdown] tags=["experimenter"]
 # # Take the listening test
 #
-# How many kinds of sound can you hear at once? That number is a clip's *polyphony*, from 1 to 6. The 24 listeners of
-# Abeßer et al. found it hard: they counted 31% of the clips right, where guessing gives 17% (Sec. 4). Run all the cells
-# to take their test, in about five minutes. **Take it before you read the other counting notebooks**, which show test
-# clips with their answers. To test other people, see [running a study](../../docs/listening.md).
+# How many kinds of sound can you hear at once? The paper's listeners counted 31% of the clips right, where guessing
+# gives 17% (Sec. 4). Run all the cells to take their test, in about five minutes. **Take it before the other counting
+# notebooks**, which show its answers. To test other people, see [running a study](../../docs/listening.md).
 #
 # **Reads** the sounds of `dataset`, fetched if need be, and the runs under `run_dir`. **Writes** a file for each
 # participant under `answers_dir`, from sign-in on. **Next:** [07_listeners](07_listeners.ipynb).
@@ -57,9 +56,8 @@ answers_directory = answers_dir or os.environ.get("EARMARK_ANSWERS") or find_rep
 # %% [markdown] tags=["experimenter"]
 # ## The sounds
 #
-# The clips are test mixtures that the networks are scored on too, and the practice examples come from the training
-# split. Set `dataset = "esc10"` above to hear real sounds, and to see the networks' scores on your clips at the end.
-# `"usm-stimuli"` plays the paper's own clips, without practice.
+# Each clip mixes 1 to 6 sound classes. Set `dataset = "esc10"` above to hear real sounds, and to see the networks'
+# scores on your clips at the end. `"usm-stimuli"` plays the paper's own clips, without training examples.
 
 # %%
 study = Study(dataset, per_polyphony, participants, per_participant, seed)
@@ -69,11 +67,9 @@ results = load_results(run_dir or get_recorded_directory("polyphony/esc10"))
 # %% [markdown] tags=["experimenter"]
 # ## The test
 #
-# Count classes, not events: a dog that barks three times is one class. The first third of the clips comes with no
-# picture, the second with the waveform and the last with the mel spectrogram, to see if a picture helps (Sec. 4.4).
-#
-# Each answer is saved at once, and the same code resumes an interrupted test. Binder deletes its files when you leave,
-# so there, download your answers from the last screen.
+# Count classes, not events: a dog that barks three times is one class. Clips come with no picture, then with the
+# waveform, then with the mel spectrogram, to see if a picture helps (Sec. 4.4). Binder deletes its files when you
+# leave, so there, download your answers from the last screen.
 
 # %%
 ListeningTest(study, stimuli, answers_directory, results)

@@ -17,9 +17,11 @@
 # %% [markdown]
 # # How listeners count
 #
-# This is the paper's Sec. 4.5, for answers from [06_listening_test](06_listening_test.ipynb), with the code that
-# [04_errors](04_errors.ipynb) uses for the machines. The paper's own answers are not public, and none come with
-# earmark. **Without `answers_dir`, a simulated responder answers, and the figures say nothing about people.**
+# The paper's listeners counted too few sounds, and seemed to find noisy ones the hardest (Sec. 4.5). **The correlations
+# behind the second finding can come from the number of sounds alone.** A partial correlation tells the two apart.
+#
+# The paper's answers are not public; [06_listening_test](06_listening_test.ipynb) collects new ones. **Without
+# `answers_dir` a simulated responder answers, and the figures say nothing about people.**
 #
 # **Reads** the answers under `answers_dir` and the runs under `run_dir`. **Writes** nothing.
 # **Next:** [08_beyond](08_beyond.ipynb).
@@ -41,7 +43,6 @@ from earmark.polyphony.assignment import VIEWS
 from earmark_studies import plots
 from earmark_studies.parameters import SEEDS, check_parameters
 from earmark_studies.polyphony import errors, figures
-from earmark_studies.polyphony.errors import build_category_table
 from earmark_studies.polyphony.listening import analysis
 from earmark_studies.polyphony.listening.answers import AGE_CHOICES, Study, read_records
 from earmark_studies.polyphony.methods import METHODS
@@ -57,10 +58,8 @@ run = results.get_first_run(method or ("EffNetIN" if "EffNetIN" in results.metho
 # %% [markdown]
 # ## The answers
 #
-# The simulated responder takes the paper's design on the runs' test mixtures. Its rule: it detects each class of an
-# item with probability 0.8 and answers with how many it detected, or 1 if none. It is certain with probability one over
-# that answer. Its age group and training time are random. So it under-counts, more so at a high polyphony, and any
-# effect of age, training, view or kind of sound is chance.
+# The responder detects each class of a clip with probability 0.8, and answers how many it detected, at least 1. Age,
+# training, picture and kind of sound play no part, so we know what each test should find.
 
 # %%
 if answers_dir:
@@ -68,34 +67,28 @@ if answers_dir:
 else:
     study = Study(results.runs.get_shared_parameter("dataset"), seed=seed)
     listeners = analysis.simulate_listeners(study, run, lambda record, view, label: 0.8)
-records = listeners.records
 answers = listeners.answers
-title = listeners.caption
+title = listeners.format_caption()
 print(f"{title}: {len(answers)} answers to {answers['item'].nunique()} items")
-print(f"{sum(record.finished for record in records)} of {len(records)} records are finished")
 
 # %% [markdown]
-# The design: how many answers each view has at each true polyphony.
-
-# %%
-pd.crosstab(answers["view"], answers.truth).reindex(VIEWS, fill_value=0)
-
-# %% [markdown]
-# ## Certain and uncertain answers (Fig. 4)
+# ## Too many or too few? (Fig. 4)
 #
-# The signed error is $\epsilon_p = \hat y_p - y_p$, so a mean below zero is under-counting.
+# The error is the estimate minus the true count, or *polyphony*: $\epsilon_p = \hat y_p - y_p$. The responder is
+# certain with probability $1 / \hat y_p$.
 
 # %%
 panels = {"All": answers, "Certain": answers[answers.certain], "Uncertain": answers[~answers.certain]}
 figures.draw_confusions(panels, title=f"Fig. 4: {title}")
 summaries = {name: errors.summarize_answers(panel) for name, panel in panels.items() if len(panel)}
 summaries["All (published, USM)"] = errors.PUBLISHED_SUMMARY
-pd.DataFrame(summaries).loc[summaries["All"].index].fillna("")
+pd.DataFrame(summaries).loc[["answers", *errors.PUBLISHED_SUMMARY]].fillna("")
 
 # %% [markdown]
-# ## Age, training and view
+# Cells left of the diagonal, and a mean error below zero, are under-counting. The *plurality* is the most frequent
+# answer.
 #
-# Each point is a participant who finished. Where the answers cannot support a statistic, its `note` says why.
+# ## Do age, training or a picture help?
 
 # %%
 participants = listeners.summarize_participants()
@@ -109,46 +102,73 @@ left.set(xlabel="Age group (years)", ylabel="Accuracy", ylim=(-0.05, 1.05))
 left.tick_params(axis="x", rotation=25)
 middle.set(xlabel="Training time (min)")
 right.set(xlabel="View (black: the mean)")
-fig.suptitle(f"Accuracy by participant: {title}")
+fig.suptitle(f"Accuracy by participant: {listeners.format_caption(finished_only=True)}")
 plt.show()
 
 # %% [markdown]
-# Pearson's r of a participant's balanced accuracy with the rank of their age group, and with their training time:
+# Pearson's $r$ tests the first two panels, and the paper's one-way ANOVA the third. It treats a person's three scores
+# as independent, and the views come in a fixed order, so fatigue counts as an effect of the view.
 
 # %%
 published = {"r (published, USM)": pd.Series(analysis.PUBLISHED_BACKGROUND)}
-listeners.compute_background_correlations().assign(**published).round(3)
-
-# %% [markdown]
-# The one-way ANOVA has each participant's accuracy in each view. As in the paper, it treats the three
-# as independent, and the views come in a fixed order, so practice and fatigue count as effects of the view.
-
-# %%
+display(listeners.compute_background_correlations().assign(**published).round(2))
 tests = {listeners.name: listeners.compute_view_anova(), "Published (USM)": analysis.PUBLISHED_VIEWS}
 pd.DataFrame.from_dict(tests, orient="index").round(2)
 
 # %% [markdown]
-# ## By file and by class (Eqs. 4 and 5)
+# ## Which sounds are hard to count? (Eq. 4)
 #
-# The file error (Eq. 4) is the mean of $|\hat y_p - y_p|$ over a file's answers. Does it grow with the polyphony, or
-# with the number of classes of one kind? The kinds are those of [04_errors](04_errors.ipynb), partly model-labelled.
+# A clip's *file error* is its mean $|\epsilon_p|$. The paper correlates it with the clip's number of harmonic,
+# transient and noisy classes. Our categories, from [04_errors](04_errors.ipynb), are partly model-labelled.
 
 # %%
-active = listeners.active
-category = build_category_table(records[0].classes, characters).category
-correlations = errors.compute_error_correlations(answers, active, category)
+category = errors.build_category_table(listeners.records[0].classes, characters).category
+correlations = errors.compute_error_correlations(answers, listeners.active, category)
 correlations.assign(**{"r (published, USM)": pd.Series(errors.PUBLISHED_CORRELATIONS)}).round(3)
 
 # %% [markdown]
-# The class error (Eq. 5) adds up the errors of the files that hold a class, and divides by the number of classes. That
-# grows with how often a class occurs, so we also give the mean over those files. The ANOVA asks whether sparse
-# (harmonic and transient) classes differ from noisy ones.
+# The responder treats all sounds alike, yet every category correlates with its error, at about the published sizes:
+# a clip with more noisy classes tends to have more classes altogether.
 
 # %%
-if active is None:
-    print("Skipped: these items have no class labels.")
+files = listeners.summarize_files(category)
+if "noisy classes" in files:
+    _, ax = plt.subplots(figsize=(8, 3.8))
+    for polyphony, clips in files.groupby(files.truth.astype(int)):
+        x = clips["noisy classes"] + 0.04 * (polyphony - 3.5)  # the offset keeps the polyphonies apart
+        sns.regplot(x=x, y=clips.error, ci=None, color=plt.cm.viridis(polyphony / 6.5), label=polyphony, ax=ax)
+    sns.regplot(files, x="noisy classes", y="error", ci=None, scatter=False, color="k", line_kws={"ls": "--"}, ax=ax)
+    ax.set(xlabel="Noisy classes in the clip", ylabel="File error", xticks=files["noisy classes"].unique())
+    ax.set(title=f"A point for each clip: {title}")
+    ax.legend(title="Polyphony", loc="upper left", bbox_to_anchor=(1, 1))
+    plt.show()
+
+# %% [markdown]
+# The dashed line, through all clips, is the paper's comparison. Each coloured line compares clips of one polyphony,
+# and for the responder most are flat. The *partial correlation* does likewise: it removes the trend with polyphony $y$
+# from the error $e$ and the class count $c$, and correlates what is left.
+#
+# $$r_{ec \cdot y} = \frac{r_{ec} - r_{ey} \, r_{cy}}{\sqrt{(1 - r_{ey}^2)(1 - r_{cy}^2)}}$$
+
+# %%
+if "noisy classes" in files:
+    display(analysis.compute_partial_correlations(files).rename(columns={"r": "partial r"}).round(2))
 else:
-    per_class = errors.compute_class_errors(answers, active).query("files > 0")
+    print("Skipped: these items have no class labels.")
+
+# %% [markdown]
+# The responder's are near zero, as they should be; a positive one marks a category that is harder than the others.
+# The p-values are approximate, as errors spread more at a high polyphony. The paper's conclusion may still hold: only
+# its answers could decide.
+#
+# ## By class (Eq. 5, Fig. 5)
+#
+# Eq. 5 sums the errors of the clips that hold a class, so it grows with how often the class occurs; their mean does
+# not. The ANOVA compares noisy classes with the rest. The responder's ranking is chance.
+
+# %%
+if listeners.active is not None:
+    per_class = errors.compute_class_errors(answers, listeners.active).query("files > 0")
     measures = {"Class error, Eq. 5 as printed": per_class.eq5, "Mean error of the files with it": per_class["mean"]}
     figures.draw_class_bars(measures, category, title=f"Fig. 5: {title}")
     tests = {name: errors.compare_sparse_with_noisy(values, category) for name, values in measures.items()}
@@ -156,24 +176,21 @@ else:
     display(pd.DataFrame.from_dict(tests, orient="index").round(2))
 
 # %% [markdown]
-# ## Beside a machine (Fig. 8)
+# ## Beside the machines (Fig. 8, Table 1)
 #
-# The machine is scored on the presented items, each weighted by its number of presentations.
+# A machine is scored on the same clips, each as often as it was presented.
 
 # %%
 if run.method in [covering.method for covering in listeners.find_covering_runs(results)]:
     task = run.tasks[-1]  # explicit, where the method has it
     panels = {listeners.name: answers, f"{run.method}, {task}": listeners.get_machine_answers(run, task)}
     figures.draw_confusions(panels, title=f"Fig. 8: {title}\nMachine: {results.runs.caption}")
-    display(pd.DataFrame({name: errors.summarize_answers(panel) for name, panel in panels.items()}))
 else:
     print(f"Skipped: the run of {run.method} does not cover these items. It needs one on the same dataset.")
 
 # %% [markdown]
-# ## The Humans row of Table 1
-#
-# Balanced accuracy, with every machine that covers the same items. The paper lists its listeners under the implicit
-# count, as most said that they named the sounds first and then counted them.
+# Unlike the responder, the machine can count too many. Real answers also give Table 1's Humans row, under the
+# *implicit* count: most of the paper's listeners said that they named the sounds and then counted them.
 
 # %%
 if listeners.simulated:

@@ -1,7 +1,9 @@
 from dataclasses import replace
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from scipy import stats
 
 from earmark_studies.polyphony import errors
 from earmark_studies.polyphony.errors import build_category_table
@@ -11,6 +13,7 @@ from earmark_studies.polyphony.listening.answers import AGE_GROUPS, NO_AGE, Stud
 from earmark_studies.polyphony.listening.page import format_score_html
 from earmark_studies.polyphony.results import load_results
 from earmark_studies.runs import get_recorded_directory
+from notebook_runner import run_in_process
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +53,7 @@ def test_effects_have_their_direction_and_the_papers_degrees_of_freedom(simulate
     assert listeners.compute_view_anova()["df"] == "2, 69"
 
 
+@pytest.mark.slow
 def test_without_an_effect_few_tests_are_significant(simulate_listeners):
     p_values = [list(compute_p_values(simulate_listeners(lambda *_: 0.8, seed=seed)).values()) for seed in range(15)]
     assert (np.array(p_values) < 0.05).sum(axis=0).max() <= 3  # over 3 of 15 has probability 0.005
@@ -63,6 +67,49 @@ def test_an_injected_class_effect_is_detected(simulate_listeners, results):
     for listeners, has_effect in ((hard, True), (simulate_listeners(lambda *_: 0.8), False)):
         per_class = errors.compute_class_errors(listeners.answers, listeners.active)["mean"]
         assert (errors.compare_sparse_with_noisy(per_class, category)["p"] < 0.05) == has_effect
+
+
+@pytest.mark.parametrize("sample_count", [4, 15, 90])
+def test_partial_pearson_matches_the_recursive_formula(sample_count):
+    rng = np.random.default_rng(0)
+    x, y, control = rng.normal(size=(3, 3)) @ rng.normal(loc=2, size=(3, sample_count))
+    (_, r_xy, r_xc), (_, _, r_yc), _ = np.corrcoef([x, y, control])
+    expected_r = (r_xy - r_xc * r_yc) / np.sqrt((1 - r_xc**2) * (1 - r_yc**2))
+    t = expected_r * np.sqrt((sample_count - 3) / (1 - expected_r**2))
+    expected_p = 2 * stats.t.sf(abs(t), sample_count - 3)
+    result = analysis.compute_partial_pearson(x, y, control)
+    assert (result["r"], result["p"]) == pytest.approx((expected_r, expected_p), rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("x", "control", "note"),
+    [([1, 3, 2], [1, 2, 4], "too few"), ([0] * 5, range(5), "varies only"), ([1, 3, 5, 7, 9], range(5), "varies only")],
+)
+def test_an_undefined_partial_correlation_has_a_note(x, control, note):
+    result = analysis.compute_partial_pearson(x, [2, 0, 5, 1, 1][: len(x)], control)
+    assert np.isnan(result["r"]) and note in result["note"]
+
+
+def test_partial_correlations_separate_a_category_effect_from_polyphony(simulate_listeners, results):
+    category = build_category_table(results.get_first_run("VGG").tags.columns).category
+    uniform = simulate_listeners(lambda *_: 0.8)
+    assert errors.compute_error_correlations(uniform.answers, uniform.active, category).p.max() < 0.01
+    assert analysis.compute_partial_correlations(uniform.summarize_files(category)).p.min() > 0.05
+    biased = simulate_listeners(lambda record, view, label: 0.6 if category[label] == "noisy" else 0.9)
+    partial = analysis.compute_partial_correlations(biased.summarize_files(category))
+    assert partial.query("r > 0 and p < 0.001").index.tolist() == ["noisy classes"]
+
+
+@pytest.mark.slow
+def test_a_figure_title_counts_only_the_participants_drawn(simulate_listeners, tmp_path, monkeypatch):
+    *finished, last = simulate_listeners(lambda *_: 0.8, participants=4).records
+    for record in (*finished, replace(last, answers=last.answers[:2])):
+        (tmp_path / record.file_name).write_text(record.to_json())
+    titles = []
+    monkeypatch.setattr(plt, "show", lambda: titles.append(plt.gcf().get_suptitle()))
+    run_in_process("polyphony/07_listeners", answers_dir=tmp_path, stop_at="## Which sounds")
+    answers_title, participants_title = titles
+    assert "(n = 4)" in answers_title and "(n = 3)" in participants_title
 
 
 def test_too_few_answers_are_reported(simulate_listeners):
@@ -98,7 +145,7 @@ def test_machines_are_omitted_on_other_data_or_other_items(simulate_listeners, r
 
 def test_simulated_answers_give_no_humans_row(simulate_listeners, results):
     listeners = simulate_listeners(lambda *_: 1, participants=2)
-    assert "simulated" in listeners.caption
+    assert "simulated" in listeners.format_caption()
     with pytest.raises(ValueError, match="no Humans row"):
         listeners.format_table1(results)
     unmarked = Listeners([replace(record, simulated=False) for record in listeners.records])

@@ -6,6 +6,8 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import stats
 
 from earmark.polyphony.assignment import VIEWS
 from earmark.polyphony.features import POLYPHONIES
@@ -40,11 +42,11 @@ class Listeners:
     def name(self) -> str:
         return "Simulated responder" if self.simulated else "Listeners"
 
-    @property
-    def caption(self) -> str:
-        """Who answered, and on which sounds, for the title of each table and figure."""
+    def format_caption(self, *, finished_only: bool = False) -> str:
+        """Say who answered, and on which sounds. `n` counts the participants whom a figure or table includes."""
+        answers = self.answers.query("finished") if finished_only else self.answers
         sounds = "simulated sounds" if self.dataset == "simulated" else f"{self.dataset} items"
-        return f"{self.name.lower()} (n = {self.answers.participant.nunique()}) on {sounds}"
+        return f"{self.name.lower()} (n = {answers.participant.nunique()}) on {sounds}"
 
     @cached_property
     def answers(self) -> pd.DataFrame:
@@ -102,6 +104,14 @@ class Listeners:
         """The paper's one-way ANOVA, with a value for each participant and view."""
         return errors.compute_anova(column.dropna() for _, column in self.compute_view_accuracy().items())
 
+    def summarize_files(self, category: pd.Series) -> pd.DataFrame:
+        """Each item's `truth`, its file `error` (Eq. 4), and its count of classes of each sound category."""
+        files = errors.compute_file_errors(self.answers)
+        if (active := self.active) is not None:
+            for name in errors.CATEGORIES:
+                files[f"{name} classes"] = active[category.index[category == name]].sum(axis=1)
+        return files
+
     def find_covering_runs(self, results: Results) -> list[Predictions]:
         """Each method's first run, if it is on this dataset and its test mixtures include every presented item."""
         if results.runs.get_shared_parameter("dataset") != self.dataset:
@@ -129,6 +139,29 @@ class Listeners:
         table = self.compute_machine_accuracy(results).astype(float)
         table.loc["Humans", "implicit"] = self.accuracy
         return table
+
+
+def compute_partial_correlations(files: pd.DataFrame) -> pd.DataFrame:
+    """Correlate the file error with each class count of `Listeners.summarize_files`, controlling for polyphony."""
+    counts = files.drop(columns=["truth", "error"])
+    tests = {name: compute_partial_pearson(counts[name], files.error, files.truth) for name in counts}
+    return pd.DataFrame.from_dict(tests, orient="index", columns=["r", "p", "note"])
+
+
+def compute_partial_pearson(x: ArrayLike, y: ArrayLike, control: ArrayLike) -> dict[str, object]:
+    """Compute Pearson's `r` of the residuals of `x` and `y` from their regressions on `control`, and its `p`."""
+    values = np.column_stack([x, y]).astype(float)
+    design = np.column_stack([np.ones(len(values)), control])
+    coefficients, _, rank, _ = np.linalg.lstsq(design, values)
+    residuals = values - design @ coefficients
+    degrees_of_freedom = len(values) - rank - 1
+    if degrees_of_freedom < 1:
+        return {"r": np.nan, "p": np.nan, "note": "too few values"}
+    if np.isclose(residuals, 0).all(axis=0).any():
+        return {"r": np.nan, "p": np.nan, "note": "one of the two varies only with the control"}
+    r = stats.pearsonr(*residuals.T).statistic
+    p = stats.beta.sf(r**2, 1 / 2, degrees_of_freedom / 2)  # equals the two-sided t-test, and is defined at |r| = 1
+    return {"r": float(r), "p": float(p), "note": ""}
 
 
 def simulate_listeners(
