@@ -1,8 +1,10 @@
 import hashlib
 import re
+import socket
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from types import SimpleNamespace
 
 import pytest
 
@@ -22,6 +24,62 @@ def upstream(tmp_path, monkeypatch):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield served / "a b.wav"
         server.shutdown()
+
+
+@pytest.fixture
+def sleeps_s(monkeypatch):
+    """The delays that downloads request, on a clock that stays at the epoch."""
+    delays_s = []
+    monkeypatch.setattr(datasets, "time", SimpleNamespace(sleep=delays_s.append, time=lambda: 0))
+    return delays_s
+
+
+@pytest.mark.parametrize(
+    ("responses", "expected_sleeps_s", "error"),
+    [
+        ([(429, None), (503, "soon")], [2, 4], None),
+        ([(429, "60"), (429, "1")], [60, 4], None),
+        ([(503, "Thu, 01 Jan 1970 00:01:30 GMT")], [90], None),
+        ([("disconnect", None), (200, None)], [2, 4], None),
+        ([(404, "1")], [], "404"),
+        ([(429, "86400")], [], "retry after 86400 s"),
+        ([(500, None)] * 7, [2, 4, 8, 16, 32, 64], "500"),
+    ],
+)
+def test_only_transient_errors_are_retried(upstream, sleeps_s, monkeypatch, responses, expected_sleeps_s, error):
+    pending = list(responses)
+    serve_file = SimpleHTTPRequestHandler.do_GET
+
+    def respond(handler):
+        if not pending:
+            return serve_file(handler)
+        status, retry_after = pending.pop(0)
+        if status != "disconnect":
+            handler.send_response(status)
+            handler.send_header("Content-Length", "5")  # no body follows, so a transfer is interrupted
+            if retry_after:
+                handler.send_header("Retry-After", retry_after)
+            handler.end_headers()
+
+    monkeypatch.setattr(SimpleHTTPRequestHandler, "do_GET", respond)
+    if error:
+        with pytest.raises(datasets.DataUnavailableError, match=error):
+            datasets.fetch("toy")
+    else:
+        assert datasets.fetch("toy")[0].read_bytes() == b"sound"
+    assert sleeps_s == expected_sleeps_s
+
+
+def test_failure_to_connect_is_retried_only_after_a_download_has_succeeded(upstream, sleeps_s):
+    entry = datasets.load_registry()["toy"]
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        entry["url"] = {"": entry["url"], "b": f"http://127.0.0.1:{not_listening.getsockname()[1]}/b"}
+        entry["sha256"]["b.wav"] = "0" * 64
+        for _ in range(2):  # the second call downloads nothing before it fails
+            with pytest.raises(datasets.DataUnavailableError, match=r"b\.wav from"):
+                datasets.fetch("toy")
+            assert sleeps_s == [2, 4, 8, 16, 32, 64]
 
 
 def test_a_file_is_fetched_once(upstream):

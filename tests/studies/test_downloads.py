@@ -1,6 +1,5 @@
 """The papers' own datasets, on small folders in their layouts."""
 
-import contextlib
 import functools
 import hashlib
 import http.server
@@ -146,11 +145,8 @@ def test_a_damaged_download_names_its_address_and_directory(record):
     assert not ARCHIVE.is_downloaded("tworadiobirds")
 
 
-@pytest.mark.parametrize(
-    ("statuses", "delays_s"), [([429, 503], [2, 4]), ([404], []), ([503] * 7, [2, 4, 8, 16, 32, 64])]
-)
-def test_only_transient_http_errors_are_retried(record, monkeypatch, statuses, delays_s):
-    remaining_statuses = list(statuses)
+def test_transient_errors_of_zenodo_are_retried(record, monkeypatch):
+    remaining_statuses = [429, 503]
     sleeps_s = []
     serve_file = http.server.SimpleHTTPRequestHandler.do_GET
 
@@ -158,11 +154,9 @@ def test_only_transient_http_errors_are_retried(record, monkeypatch, statuses, d
         return handler.send_error(remaining_statuses.pop(0)) if remaining_statuses else serve_file(handler)
 
     monkeypatch.setattr(http.server.SimpleHTTPRequestHandler, "do_GET", respond)
-    monkeypatch.setattr(downloads, "time", SimpleNamespace(sleep=sleeps_s.append))
-    with contextlib.suppress(datasets.DataUnavailableError):
-        ARCHIVE.locate("tworadiobirds")
-    assert sleeps_s == delays_s
-    assert ARCHIVE.is_downloaded("tworadiobirds") == (len(statuses) == 2)
+    monkeypatch.setattr(datasets, "time", SimpleNamespace(sleep=sleeps_s.append))
+    ARCHIVE.locate("tworadiobirds")
+    assert sleeps_s == [2, 4] and ARCHIVE.is_downloaded("tworadiobirds")
 
 
 def test_an_empty_record_or_directory_is_no_dataset(tmp_path, monkeypatch):

@@ -4,9 +4,8 @@ import hashlib
 import json
 import shutil
 import tarfile
-import time
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,8 +16,8 @@ import requests
 from earmark import datasets
 from earmark.io.files import is_hidden
 
-RETRY_DELAYS_S = (2, 4, 8, 16, 32, 64)
-TRANSIENT_STATUS_CODES = (408, 429, 500, 502, 503, 504)
+# pooch does not check the status of Zenodo's API, so an error response raises one of these.
+API_ERRORS = (KeyError, requests.JSONDecodeError)
 
 
 @dataclass(frozen=True)
@@ -85,8 +84,7 @@ def download_doi(doi: str, directory: Path, names: Sequence[str] = ()) -> list[P
     """Download and verify the named files of a record, by default all. Transient errors are retried with backoff."""
     record = pooch.create(directory, f"doi:{doi}/")
     try:
-        # A connection error at this first request means that the machine is offline, so it is not retried.
-        _call_with_retry(record.load_registry_from_doi)
+        datasets.call_with_backoff(record.load_registry_from_doi, *API_ERRORS)
         if not record.registry:
             raise ValueError("the record lists no files")
         paths = []
@@ -94,7 +92,7 @@ def download_doi(doi: str, directory: Path, names: Sequence[str] = ()) -> list[P
             if Path(name).name != name or name == "..":
                 raise ValueError(f"the record lists {name!r}, which is not a plain file name")
             fetch_file = partial(record.fetch, name, progressbar=True)
-            paths.append(Path(_call_with_retry(fetch_file, requests.ConnectionError)))
+            paths.append(Path(datasets.call_with_backoff(fetch_file, *API_ERRORS, is_online=True)))
     except (OSError, ValueError, KeyError) as error:
         raise datasets.DataUnavailableError(
             f"could not download https://doi.org/{doi} ({type(error).__name__}: {error})"
@@ -115,21 +113,6 @@ def prepare_dataset(dataset: str, *, download: bool) -> bool:
         return True
     print(f"Skipped: {dataset} is not on this machine. Set download = True to fetch it.")
     return False
-
-
-def _call_with_retry[T](request: Callable[[], T], *other_errors: type[Exception]) -> T:
-    # pooch does not check the status of Zenodo's API: an error response raises KeyError or JSONDecodeError.
-    transient_errors = (KeyError, requests.JSONDecodeError, requests.Timeout, requests.exceptions.ChunkedEncodingError)
-    for delay_s in RETRY_DELAYS_S:
-        try:
-            return request()
-        except requests.HTTPError as error:
-            if error.response is None or error.response.status_code not in TRANSIENT_STATUS_CODES:
-                raise
-        except transient_errors + other_errors:
-            pass
-        time.sleep(delay_s)
-    return request()
 
 
 def _unpack(path: Path, directory: Path) -> None:

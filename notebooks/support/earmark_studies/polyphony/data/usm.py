@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pooch
 
 from earmark import datasets
 from earmark.io.tables import read_columns
@@ -82,18 +81,15 @@ def read_metadata(path: Path) -> pd.DataFrame:
 
 def fetch_metadata(name: str) -> Path:
     """Return a published table, downloaded if it is missing, and verified."""
-    url = datasets.get_url("usm-metadata", name)
-    sha256 = None if name in GIT_BLOB_IDS else datasets.load_registry()["usm-metadata"]["sha256"][name]
-    directory = datasets.get_data_directory() / "usm-metadata"
-    try:
-        path = Path(pooch.retrieve(url, sha256, name, directory))
-        if sha256 is None and _compute_git_blob_id(path.read_bytes()) != GIT_BLOB_IDS[name]:
-            path.unlink()  # so that the next call downloads it again
-            raise ValueError(f"its Git blob hash does not match {GIT_BLOB_IDS[name]}")
-    except (OSError, ValueError) as error:
+    if name not in GIT_BLOB_IDS:
+        return datasets.fetch_file("usm-metadata", name, datasets.load_registry()["usm-metadata"]["sha256"][name])
+    path = datasets.fetch_file("usm-metadata", name, None)
+    if _compute_git_blob_id(path.read_bytes()) != GIT_BLOB_IDS[name]:
+        path.unlink()  # so that the next call downloads it again
         raise datasets.DataUnavailableError(
-            f"Could not fetch {name} from {url} ({error}). Download it into {directory}."
-        ) from None
+            f"The Git blob hash of {datasets.get_url('usm-metadata', name)} does not match {GIT_BLOB_IDS[name]}. "
+            f"Download it into {path.parent}."
+        )
     return path
 
 
