@@ -2,7 +2,8 @@
 
 Views are ``(sample_count, dimension_count)`` tensors with matching rows. Integer and half-precision views are promoted
 to float32. Covariances are formed and whitened in float64, which keeps them positive definite when units are dead or
-duplicated. Results are twice differentiable with respect to the views.
+duplicated. Apple's MPS has no float64, so its views are processed on the CPU. Results are on the views' device, and are
+twice differentiable with respect to the views.
 """
 
 from typing import Any
@@ -73,7 +74,7 @@ def compute_canonical_correlations(
     Returns
     -------
     Tensor, shape (smaller dimension_count,)
-        The canonical correlations in float64, from 0 to 1, largest first.
+        The canonical correlations in float64 (on MPS, float32), from 0 to 1, largest first.
 
     Raises
     ------
@@ -94,6 +95,8 @@ def compute_canonical_correlations(
     if not ridge >= 0:
         raise ValueError(f"ridge must be at least 0, not {ridge}")
     dtype = torch.promote_types(torch.result_type(h1, h2), torch.float32)
+    if h1.is_mps:
+        return compute_canonical_correlations(h1.cpu(), h2.cpu(), ridge=ridge, weights=weights).float().to(h1.device)
     if weights is not None:
         weights = _normalize_weights(weights, len(h1)).to(h1.device, dtype)
     sample_count = len(h1) if weights is None else int(weights.count_nonzero())
@@ -118,6 +121,8 @@ def compute_canonical_correlations(
 
 def _normalize_weights(weights: Tensor, row_count: int) -> Tensor:
     """Return each sample's coefficient in the covariance, in a column."""
+    if isinstance(weights, Tensor) and weights.is_mps:
+        weights = weights.cpu()
     weights = torch.as_tensor(weights, dtype=torch.float64).detach()
     if weights.shape != (row_count,):
         raise ValueError(f"weights must have shape ({row_count},), one for each sample, not {tuple(weights.shape)}")

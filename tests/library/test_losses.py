@@ -151,3 +151,40 @@ def test_long_and_wide_views_give_the_generalized_eigenvalues():
     c = np.cov(h1.T, h2.T)
     squared = linalg.eigvalsh(c[50:, :50] @ linalg.solve(c[:50, :50], c[:50, 50:]), c[50:, 50:])
     np.testing.assert_allclose(compute_canonical_correlations(h1, h2, ridge=0), np.sqrt(squared[::-1]), atol=1e-10)
+
+
+class MpsTensor(torch.Tensor):
+    """A CPU tensor that `MpsMode` treats as one on Apple's GPU."""
+
+    device = torch.device("mps")
+    is_cpu = False
+    is_mps = True
+
+
+class MpsMode(torch.overrides.TorchFunctionMode):
+    """Emulates transfers to and from MPS, and its lack of float64."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        is_transfer = function is torch.Tensor.to and MpsTensor.device in args[1:2]
+        if is_transfer:
+            args = (args[0], "cpu", *args[2:])
+        result = function(*args, **kwargs or {})
+        if function is torch.Tensor.cpu:
+            return result.as_subclass(torch.Tensor)
+        result = result.as_subclass(MpsTensor) if is_transfer else result
+        if isinstance(result, MpsTensor) and result.dtype == torch.float64:
+            raise TypeError("MPS has no float64")
+        return result
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_device_without_float64_gives_the_loss_and_gradient_of_the_cpu(is_weighted):
+    h1, h2 = torch.randn(2, 50, 3, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    weights = torch.arange(50.0) if is_weighted else None
+    expected = cca_loss(h1, h2, weights=weights)
+    with MpsMode():
+        views = [view.to(MpsTensor.device) for view in (h1, h2)]
+        loss = cca_loss(*views, weights=weights.to(MpsTensor.device) if is_weighted else None)
+        correlations = compute_canonical_correlations(*views)
+    assert loss.is_mps and correlations.is_mps and loss.item() == pytest.approx(expected.item(), rel=1e-6)
+    assert torch.equal(torch.autograd.grad(loss, h1)[0], torch.autograd.grad(expected, h1)[0])
