@@ -103,18 +103,35 @@ def test_a_killed_worker_and_a_failed_job_stop_nothing_and_a_rerun_does_what_is_
                 worker.kill()
 
 
-def test_slurm_resubmits_a_lost_worker_and_serves_http_on_loopback_only(clone, tmp_path, monkeypatch):
+def install_slurm(directory, monkeypatch, startup_command=""):
+    """Put stand-ins on the PATH. A job is a process that runs `startup_command` and then its script."""
     programs = {
-        "sbatch": 'cp "$1" script; bash script >/dev/null 2>&1 & echo "Submitted batch job $!"',
+        "sbatch": f"""cp "$1" script-$$; touch queued-$$
+            {startup_command}
+            (bash script-$$; rm queued-$$) >/dev/null 2>&1 & echo Submitted batch job $$""",
+        "squeue": "ls | sed -n s/^queued-//p",
         "scancel": "true",
     }
     for name, text in programs.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+        (directory / name).write_text(f"#!/bin/sh\n{text}\n")
+        (directory / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{directory}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(cluster, "RESUBMIT_INTERVAL_S", 0.1)
+
+
+@pytest.mark.parametrize("startup_command", ["echo exit 1 > script-$$", "exit 1"])
+def test_sweep_fails_if_no_slurm_job_connects(clone, tmp_path, monkeypatch, startup_command):
+    install_slurm(tmp_path, monkeypatch, startup_command)
+    grid_jobs = jobs.create_grid_jobs(NOTEBOOK, {"seed": 0}, tmp_path / "out")
+    with cluster.connect_client("slurm", 2, {"scheduler_options": {"host": "127.0.0.1"}}) as client:
+        (error,) = cluster.run_jobs(grid_jobs, client).values()
+    assert "before their workers connected" in error and len(list(tmp_path.glob("script-*"))) == 6
+
+
+def test_slurm_resubmits_a_lost_worker_and_serves_http_on_loopback_only(clone, tmp_path, monkeypatch):
+    install_slurm(tmp_path, monkeypatch, "mkdir first && echo exit 1 > script-$$")  # the first job never connects
     grid_jobs = jobs.create_grid_jobs(NOTEBOOK, {"seed": 0}, tmp_path / "out")
     options = {"queue": "gpu", "cores": 4, "scheduler_options": {"host": "127.0.0.1"}}
-    monkeypatch.setattr(cluster, "RESUBMIT_INTERVAL_S", 0.1)
     short_timeout = dask.config.set({"distributed.deploy.lost-worker-timeout": "100ms"})
     with short_timeout, cluster.connect_client("slurm", 1, options) as client:
         client.wait_for_workers(1, timeout=120)
@@ -125,7 +142,7 @@ def test_slurm_resubmits_a_lost_worker_and_serves_http_on_loopback_only(clone, t
         assert cluster.run_jobs(grid_jobs, client) == {} and jobs.find_pending_jobs(grid_jobs) == []
         client.shutdown()
     assert (tmp_path / "out/seed0/threads").read_text() == "4"
-    script = (tmp_path / "script").read_text()
+    script = max((path.read_text() for path in tmp_path.glob("script-*")), key=len)
     assert all(
         text in script
         for text in ("#SBATCH -p gpu", "--cpus-per-task=4", "tls://127.0.0.1", "--dashboard-address 127.0.0.1:0")

@@ -1,15 +1,19 @@
 """Running papermill jobs on Dask. Every worker needs this package, and the same paths as the client."""
 
+import getpass
 import logging
 import os
+import subprocess
 import threading
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, as_completed, get_worker
+from distributed import Client, Future, LocalCluster, as_completed, get_worker
 from tqdm import tqdm
 
 from earmark_studies.jobs import Job, execute_notebook, get_notebook_path
@@ -18,7 +22,8 @@ ALLOCATOR_VARIABLES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "10000
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # Dask always serves HTTP; an address of None means port 8787 on the scheduler's interfaces.
 HTTP_ADDRESS = "127.0.0.1:0"
-RESUBMIT_INTERVAL_S = 10.0
+RESUBMIT_INTERVAL_S = 30.0
+MAX_SUBMISSIONS = 3  # of consecutive SLURM jobs that end before their worker connects
 ALLOWED_WORKER_FAILURES = 20  # for each job; a worker that reaches its wall time counts as one
 
 
@@ -34,8 +39,10 @@ def connect_client(scheduler: str, workers: int, slurm: Mapping[str, Any]) -> It
             cluster = stack.enter_context(_create_local_cluster(workers))
         elif scheduler == "slurm":
             cluster = stack.enter_context(_create_slurm_cluster(**slurm))
-            stack.enter_context(_maintain_worker_count(cluster, workers))
-        yield stack.enter_context(Client(cluster))
+        client = stack.enter_context(Client(cluster))
+        if scheduler == "slurm":
+            stack.enter_context(_maintain_worker_count(cluster, client, workers))
+        yield client
 
 
 def run_jobs(jobs: list[Job], client: Client) -> dict[str, str]:
@@ -46,7 +53,10 @@ def run_jobs(jobs: list[Job], client: Client) -> dict[str, str]:
         futures[client.submit(_execute_job, *arguments, Path.cwd(), pure=False)] = job
     errors = {}
     for future in tqdm(as_completed(futures), "Jobs", len(jobs), leave=False):
-        error = future.result() if future.status == "finished" else repr(future.exception())
+        try:
+            error = future.result() if future.status == "finished" else repr(future.exception())
+        except CancelledError as cancellation:
+            error = str(cancellation)
         if error:
             errors[futures[future].name] = error
         future.release()  # or Dask would run it again if its worker died
@@ -105,12 +115,25 @@ def _create_slurm_cluster(cores: int = 2, memory: str = "8GB", **options: Any) -
 
 
 @contextmanager
-def _maintain_worker_count(cluster: Any, worker_count: int) -> Iterator[None]:
-    """Call `scale` periodically: each call submits a new SLURM job for every worker that Dask has lost."""
+def _maintain_worker_count(cluster: Any, client: Client, worker_count: int) -> Iterator[None]:
+    """Periodically submit a new SLURM job for each that has ended. If none can start, cancel the client's tasks."""
     stop_event = threading.Event()
+    failure_counts: Counter[str] = Counter()
+    message = f"{MAX_SUBMISSIONS} SLURM jobs in a row ended before their workers connected. See their logs, slurm-*.out"
 
     def resubmit_workers() -> None:
         while not stop_event.wait(RESUBMIT_INTERVAL_S):
+            connected_names = {worker["name"] for worker in client.scheduler_info(n_workers=-1)["workers"].values()}
+            for name in connected_names:
+                del failure_counts[name]
+            waiting_jobs = {name: job for name, job in dict(cluster.workers).items() if name not in connected_names}
+            for name in _find_ended_jobs(waiting_jobs):
+                failure_counts[name] += 1
+                if failure_counts[name] < MAX_SUBMISSIONS:
+                    # Dask does this itself only for a worker that had connected. `scale` then submits it again.
+                    cluster.loop.add_callback(cluster.workers.pop, name, None)
+            if sum(count >= MAX_SUBMISSIONS for count in failure_counts.values()) == worker_count:
+                client.cancel([Future(key, client) for key in list(client.futures)], reason="no workers", msg=message)
             cluster.scale(jobs=worker_count)
 
     cluster.scale(jobs=worker_count)
@@ -121,3 +144,15 @@ def _maintain_worker_count(cluster: Any, worker_count: int) -> Iterator[None]:
     finally:
         stop_event.set()
         thread.join()
+
+
+def _find_ended_jobs(slurm_jobs: Mapping[str, Any]) -> list[str]:
+    """Return the names of the SLURM jobs that sbatch rejected, or that are neither pending nor running."""
+    if not slurm_jobs:
+        return []
+    command = ["squeue", "--all", "--noheader", "--format=%i", f"--user={getpass.getuser()}"]
+    try:
+        queued_ids = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout.split()
+    except OSError, subprocess.SubprocessError:  # a busy controller says nothing about the submitted jobs
+        queued_ids = [job.job_id for job in slurm_jobs.values() if job.job_id]
+    return [name for name, job in slurm_jobs.items() if job.job_id not in queued_ids]
