@@ -1,12 +1,10 @@
 """`make reproduce`: train what is missing, then print both Table 1s."""
 
-import json
-import os
-import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
+from typing import Any
 
 from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
@@ -14,8 +12,7 @@ from distributed.system import MEMORY_LIMIT
 from earmark.validation import check_choice
 from earmark_studies.birds import results as bird_results
 from earmark_studies.birds.data.corpora import CONDITIONS
-from earmark_studies.cluster import THREAD_VARIABLES
-from earmark_studies.jobs import Job, execute_notebook, find_pending_jobs, get_notebook_path
+from earmark_studies.jobs import Job, execute_job, find_pending_jobs, get_notebook_path
 from earmark_studies.parameters import BUDGETS, SEEDS
 from earmark_studies.polyphony.results import load_results
 
@@ -46,11 +43,14 @@ def reproduce(data: str, budget: str, output_root: Path, seeds: list[int], pann_
         pending_jobs = find_pending_jobs(jobs)
     except FileExistsError as error:
         sys.exit(f"{error}\nWith make, OUT=<directory> selects another output directory.")
-    run_jobs(pending_jobs, report_directory, count_workers(budget))
+    pending_jobs.sort(key=lambda job: LONGEST_FIRST.index(job.notebook))
+    print(f"{len(pending_jobs)} of {len(jobs)} training notebooks need to run", flush=True)
+    training = {get_label(job): (job.notebook, job.notebook_parameters) for job in pending_jobs}
+    run_notebooks(training, report_directory, count_workers(budget))
 
-    for notebook, directory in {"birds/04_table": bird_directory, "polyphony/03_table": polyphony_directory}.items():
-        report_path = report_directory / f"{notebook}.ipynb"
-        execute_notebook(get_notebook_path(notebook), report_path, {"run_dir": str(directory)})
+    directories = {"birds/04_table": bird_directory, "polyphony/03_table": polyphony_directory}
+    analyses = {notebook: (notebook, {"run_dir": str(directory)}) for notebook, directory in directories.items()}
+    run_notebooks(analyses, report_directory, count_workers(budget))
     print_tables(bird_directory, polyphony_directory)
     print(f"\nThe executed notebooks, with every figure, are in {report_directory}")
 
@@ -60,41 +60,30 @@ def count_workers(budget: str) -> int:
     return 2 if CPU_COUNT >= 2 and MEMORY_LIMIT >= PARALLEL_MEMORY_BYTES and budget != "paper" else 1
 
 
-def run_jobs(jobs: list[Job], report_directory: Path, worker_count: int) -> None:
-    """Run the jobs with a line of progress for each. If any fails, exit after the others have finished."""
+def get_label(job: Job) -> str:
+    """Return the name of a job in messages and in the report directory."""
+    condition = f"-{job.parameters['condition']}" if "condition" in job.parameters else ""
+    return f"{job.notebook}{condition}-seed{job.parameters['seed']}"
+
+
+def run_notebooks(calls: dict[str, tuple[str, dict[str, Any]]], report_directory: Path, worker_count: int) -> None:
+    """Run each label's notebook with its parameters. If any fails, exit after the others have finished."""
     # Results depend on the thread count, so it does not vary with the number of pending jobs.
     thread_count = CPU_COUNT // worker_count
-    ordered_jobs = sorted(jobs, key=lambda job: LONGEST_FIRST.index(job.notebook))
+
+    def run_notebook(label: str) -> tuple[str, str, float]:
+        notebook, parameters = calls[label]
+        start_time = time.monotonic()
+        error = execute_job(get_notebook_path(notebook), report_directory / f"{label}.ipynb", parameters, thread_count)
+        return label, error, time.monotonic() - start_time
+
     failure_count = 0
-    executor = ThreadPoolExecutor(worker_count)
-    try:
-        futures = [executor.submit(run_job, job, report_directory, thread_count) for job in ordered_jobs]
-        for completed_count, future in enumerate(as_completed(futures), 1):
-            succeeded, message = future.result()
-            failure_count += not succeeded
-            print(f"[{completed_count}/{len(jobs)}] {message}\n", end="", flush=True)
-    finally:
-        executor.shutdown(cancel_futures=True)  # after Ctrl-C, start no further job
+    with ThreadPool(worker_count) as pool:  # unlike an executor, it does not wait for its threads after Ctrl-C
+        for label, error, duration_s in pool.imap_unordered(run_notebook, calls):
+            failure_count += bool(error)
+            print(f"{label} failed: {error}" if error else f"{label} finished in {duration_s:.0f} s", flush=True)
     if failure_count:
         sys.exit(f"{failure_count} of the notebooks failed. The executed copies are in {report_directory}")
-
-
-def run_job(job: Job, report_directory: Path, thread_count: int) -> tuple[bool, str]:
-    """Execute a job in a papermill process. Return whether it succeeded, and a message."""
-    condition = f"-{job.parameters['condition']}" if "condition" in job.parameters else ""
-    label = f"{job.notebook}{condition}-seed{job.parameters['seed']}"
-    report_path = report_directory / f"{label}.ipynb"
-    report_path.parent.mkdir(parents=True, exist_ok=True)
-    command = [sys.executable, "-m", "papermill", str(get_notebook_path(job.notebook)), str(report_path.resolve())]
-    command += ["--no-progress-bar", "--parameters_yaml", json.dumps(job.notebook_parameters, ensure_ascii=False)]
-    environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(thread_count))
-
-    print(f"Started {label}\n", end="", flush=True)  # one write, so that two threads' lines do not interleave
-    start_time = time.monotonic()
-    process = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    if process.returncode:
-        return False, "\n".join([f"{label} failed:", *process.stderr.strip().splitlines()[-5:]])
-    return True, f"{label} finished in {time.monotonic() - start_time:.0f} s"
 
 
 def print_tables(bird_directory: Path, polyphony_directory: Path) -> None:

@@ -14,12 +14,12 @@ from typing import Any
 
 from dask.system import CPU_COUNT
 from distributed import Client, Future, LocalCluster, as_completed, get_worker
+from distributed.core import Status
 from tqdm import tqdm
 
-from earmark_studies.jobs import Job, execute_notebook, get_notebook_path
+from earmark_studies.jobs import Job, execute_job, get_notebook_path
 
 ALLOCATOR_VARIABLES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "1000000000"}  # as in the Makefile
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # Dask always serves HTTP; an address of None means port 8787 on the scheduler's interfaces.
 HTTP_ADDRESS = "127.0.0.1:0"
 RESUBMIT_INTERVAL_S = 30.0
@@ -50,11 +50,11 @@ def run_jobs(jobs: list[Job], client: Client) -> dict[str, str]:
     futures = {}
     for job in jobs:
         arguments = (get_notebook_path(job.notebook), get_report_path(job).resolve(), job.notebook_parameters)
-        futures[client.submit(_execute_job, *arguments, Path.cwd(), pure=False)] = job
+        futures[client.submit(_execute_on_worker, *arguments, Path.cwd(), pure=False)] = job
     errors = {}
     for future in tqdm(as_completed(futures), "Jobs", len(jobs), leave=False):
         try:
-            error = future.result() if future.status == "finished" else repr(future.exception())
+            error = repr(future.exception()) if future.status == "error" else future.result()
         except CancelledError as cancellation:
             error = str(cancellation)
         if error:
@@ -68,18 +68,10 @@ def get_report_path(job: Job) -> Path:
     return job.output_dir / "report" / f"{job.name}.ipynb"
 
 
-def _execute_job(notebook: Path, report: Path, parameters: Mapping[str, Any], working_directory: Path) -> str:
-    from papermill import PapermillExecutionError
-
+def _execute_on_worker(notebook: Path, report: Path, parameters: Mapping[str, Any], working_directory: Path) -> str:
     os.chdir(working_directory)  # a relative dataset path is relative to the client's directory
-    # The kernel inherits this environment, in which Dask has set one thread.
     thread_count = os.environ.get("EARMARK_JOB_THREADS") or max(1, CPU_COUNT // get_worker().state.nthreads)
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(thread_count)))
-    try:
-        execute_notebook(notebook, report, parameters)
-    except PapermillExecutionError as error:
-        return f"{error.ename}: {error.evalue}"
-    return ""
+    return execute_job(notebook, report, parameters, int(thread_count))
 
 
 def _create_local_cluster(worker_count: int) -> LocalCluster:
@@ -128,6 +120,7 @@ def _maintain_worker_count(cluster: Any, client: Client, worker_count: int) -> I
                 del failure_counts[name]
             waiting_jobs = {name: job for name, job in dict(cluster.workers).items() if name not in connected_names}
             for name in _find_ended_jobs(waiting_jobs):
+                waiting_jobs[name].status = Status.failed  # or closing the cluster fails after a rejected sbatch
                 failure_counts[name] += 1
                 if failure_counts[name] < MAX_SUBMISSIONS:
                     # Dask does this itself only for a worker that had connected. `scale` then submits it again.

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cache
@@ -18,6 +19,7 @@ from earmark_studies.polyphony.experiments import EXPERIMENTS as COUNTING_EXPERI
 from earmark_studies.runs import find_repository_root
 
 EXPERIMENTS = {experiment.notebook: experiment for experiment in [*BIRD_EXPERIMENTS, *COUNTING_EXPERIMENTS]}
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,20 @@ def execute_notebook(
         progress_bar=False,
         extra_arguments=["--IPKernelApp.log_level=CRITICAL"],  # a kernel can log its own shutdown as an error
     )
+
+
+def execute_job(notebook: Path, report: Path, parameters: Mapping[str, Any], thread_count: int) -> str:
+    """Execute a notebook beside others, with `thread_count` threads. Return its error, or ""."""
+    from papermill import PapermillExecutionError
+
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(thread_count)))  # the kernel inherits them
+    try:
+        execute_notebook(notebook, report, parameters)
+    except PapermillExecutionError as error:
+        return f"{error.ename}: {error.evalue}"
+    except (OSError, RuntimeError) as error:  # such as a kernel that died
+        return repr(error)
+    return ""
 
 
 def get_notebook_path(notebook: str) -> Path:
