@@ -45,8 +45,13 @@ else
     "$python" -m venv "$venv"
 fi
 
+install_packages() {
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --constraint constraints.txt "$@"
+}
+
+echo "Installing the dependencies into $venv. The first time, this takes a few minutes."
 # Compiling every module takes longer than compiling the imported ones on first use.
-"$venv/bin/python" -m pip install --constraint constraints.txt --no-compile --editable ".[notebooks,test]"
+install_packages --no-compile --editable ".[notebooks,test]"
 # libreyolo requires the OpenCV build that links to a desktop's libGL. The headless build must overwrite it.
-"$venv/bin/python" -m pip install --constraint constraints.txt --force-reinstall --no-deps opencv-python-headless
+install_packages --force-reinstall --no-deps opencv-python-headless
 echo "$requirements_checksum" >"$stamp"

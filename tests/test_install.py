@@ -12,7 +12,9 @@ case "$*" in
 *_base_executable*) [ {minor} -ge 14 ] && echo "$0" ;;
 *version_info*) echo 3.{minor} ;;
 "-m venv"*) echo "3.{minor} $*" >>calls; mkdir -p .venv/bin; cp "$0" .venv/bin/python; : >.venv/pyvenv.cfg ;;
-"-m pip"*) echo pip >>calls; [ ! -e offline ] ;;
+"-m pip"*) echo pip >>calls
+    case "$*" in *--quiet*) ;; *) echo Collecting ;; esac
+    [ ! -e offline ] || ! echo "ERROR: offline" >&2 ;;
 esac
 """
 
@@ -60,7 +62,8 @@ def test_pinned_version_is_preferred_and_replaces_another_environment(checkout):
 def test_interrupted_install_is_rebuilt(checkout):
     add_python(checkout, "python3", 14)
     (checkout / "offline").touch()
-    assert run_install(checkout)[0].returncode
+    process, _ = run_install(checkout)
+    assert process.returncode and process.stderr == "ERROR: offline\n" and len(process.stdout.splitlines()) == 1
     (checkout / "offline").unlink()
     assert run_install(checkout)[1] == ["3.14 -m venv --clear .venv", "pip", "pip"]
 
