@@ -74,7 +74,7 @@ def read_text(path: Path) -> str:
         if head.startswith(signature):
             raise ValueError(f"it is {description}")
     is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if b"\0" in head and not is_utf16:
+    if b"\0" in head[:8] and not is_utf16:
         raise ValueError("it is binary, or UTF-16 without a byte-order mark. Save it as UTF-8 text")
     return path.read_text(encoding="utf-16" if is_utf16 else "utf-8-sig")
 

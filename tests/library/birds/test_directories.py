@@ -45,7 +45,7 @@ def test_equal_base_names_are_assigned_by_directory(tmp_path):
 def test_outputs_and_unrelated_files_are_skipped(tmp_path):
     table = HEADER + "a.wav,0,1,x\n"
     texts = {"a.txt": "1\t2\n", "a.json": '{"gain": 3}', "a.wav.calls.csv": table, "run/run.json": "{}"}
-    texts |= {"run/x.csv": table, "notes.txt": "a.wav is loud", "log.csv": "file,start,end\na.wav,10:00,10:05\n"}
+    texts |= {"run/x.csv": table, "notes.txt": "a.wav is loud", "log.csv": "file,start,end,gain\na.wav,10:00,10:05,0\n"}
     create_files(tmp_path, ["a.wav"], texts)
     with pytest.warns(UserWarning) as caught:
         assert read_onsets(tmp_path) == {"a.wav": [1]}

@@ -5,6 +5,7 @@ Each row becomes an event, is a known placeholder or summary, or is an error.
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -19,6 +20,7 @@ from earmark.birds.annotations.rows import (
     names_audio_file,
     normalize_name,
     parse_number,
+    parse_times,
 )
 from earmark.io.tables import Column, check_decimal_marks, find_column, list_locations
 
@@ -50,14 +52,15 @@ def interpret_columns(
 
     defined_keys = _list_defined_label_keys(onsets)
     candidates = selected or _find_defined_labels(fields, defined_keys) or _infer_label_columns(fields, names)
+    file_offsets = find_column(fields, "fileoffsets")
     rows = _build_rows(list_locations(columns), onsets, ends, fields)
     rows = _drop_placeholders(rows, onsets, fields, candidates)
-    rows = _subtract_file_starts(rows, onsets, find_column(fields, "fileoffsets"), recordings)
+    rows = _subtract_file_starts(rows, onsets, file_offsets, recordings)
     labels = _read_class_labels(rows, fields, candidates) or _read_labels(rows, candidates)
     rows = [row._replace(label=label) for row in rows for label in labels[row.location]]
 
     rows_by_name = _group_by_recording(rows, names, recordings.name)
-    if onsets.key == headers.RAVEN_ONSET_KEY and not find_column(fields, "fileoffsets").cells:
+    if onsets.key == headers.RAVEN_ONSET_KEY and not file_offsets.cells:
         _check_times_restart(rows_by_name, recordings)
     unused = [column.name for column in fields if _may_name_recordings(column) and column.key not in defined_keys]
     first_channel = _infer_first_channel(onsets, recordings, find_column(fields, "channel"))
@@ -210,7 +213,8 @@ def _ends_with_unlabelled_total(columns: list[Column], times: dict[str, list[flo
 
 
 def _has_audio_names(column: Column) -> bool:
-    return 2 * sum(map(names_audio_file, column.cells.values())) > len(column.cells)
+    counts = Counter(column.cells.values())
+    return 2 * sum(count for cell, count in counts.items() if names_audio_file(cell)) > counts.total()
 
 
 def _may_name_recordings(column: Column) -> bool:
@@ -326,7 +330,8 @@ def _read_labels(rows: list[Row], candidates: list[Column]) -> _Labels:
 
 def _read_class_labels(rows: list[Row], fields: list[Column], candidates: list[Column]) -> _Labels:
     """Read a table with a 0/1 column for each class, as OpenSoundscape saves it. Return no labels for any other."""
-    if any(headers.LABEL_KEY.fullmatch(column.key) for column in candidates):
+    has_times = any(math.isfinite(parse_number(row.onset)) for row in rows)
+    if not has_times or any(headers.LABEL_KEY.fullmatch(column.key) for column in candidates):
         return {}
     selected = [column for column in candidates if column not in fields]
     numeric = [column for column in selected or fields if _may_be_class(column)]
@@ -343,6 +348,8 @@ def _read_class_labels(rows: list[Row], fields: list[Column], candidates: list[C
     }
     has_other_labels = candidates != selected
     if not all(labels.values()) and (has_other_labels or not has_clips):
+        for row in rows:
+            parse_times(row)  # an invalid time also makes clips seem irregular
         names = format_names(column.name for column in classes)
         raise ValueError(f"rows with 0 in {names} may not be events. Remove them, or name a column 'label'")
     return {} if has_other_labels else labels
@@ -356,8 +363,6 @@ def _may_be_class(column: Column) -> bool:
 
 def _are_consecutive_clips(rows: list[Row]) -> bool:
     """Return whether most rows have one duration and leave no gap from 0 s, so that they also cover silence."""
-    if not rows:
-        return False
     onsets_s, offsets_s = np.array([(parse_number(row.onset), parse_number(row.offset)) for row in rows]).T
     durations_s = offsets_s - onsets_s
     is_full_clip = np.isclose(durations_s, durations_s.max(), atol=1e-3)  # a file's last clip can be shorter

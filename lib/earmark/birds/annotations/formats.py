@@ -61,7 +61,7 @@ def _parse_event_list(lines: list[str]) -> list[Column]:
     for header in (["file", "onset", "offset", "label"], ["file", "location", "onset", "offset", "label", "", ""]):
         with suppress(ValueError):  # the rows have more cells
             columns = parse_columns(lines, separator, header)
-            if any(map(_NUMBER.fullmatch, columns[header.index("onset")].cells.values())):
+            if any(map(_NUMBER.match, columns[header.index("onset")].cells.values())):
                 return columns
     raise NotAnnotationError("it begins with a file name, and has no header. Add one: file,onset_s,offset_s,label")
 
@@ -85,6 +85,8 @@ def parse_json(text: str, label_column: str | None) -> list[Column]:
     """Return a column for each field of the events."""
     try:
         content = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not valid JSON: {error}") from error
     except RecursionError:
         raise NotAnnotationError("its JSON is nested too deeply") from None
     events = _transpose_lists(content, label_column) if isinstance(content, dict) else content

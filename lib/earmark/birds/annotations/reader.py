@@ -21,6 +21,7 @@ from earmark.birds.annotations.rows import (
     is_same_path,
     normalize_name,
     parse_number,
+    parse_times,
     split_name,
 )
 from earmark.birds.features import FRAME_S
@@ -199,13 +200,7 @@ def build_events(rows: Iterable[Row], ignore: Labels, duration_s: float | None) 
 
 
 def _parse_row(row: Row, duration_s: float) -> _Event:
-    onset_s, offset_s = parse_number(row.onset), parse_number(row.offset)
-    if not (row.onset or row.offset):
-        raise ValueError(f"{row.location} has the label {row.label[:40]!r} and no times. Add them, or ignore the label")
-    if not math.isfinite(onset_s + offset_s):
-        raise ValueError(
-            f"{row.location} has {row.onset[:40]!r} and {row.offset[:40]!r}, which are not both times in seconds"
-        )
+    onset_s, offset_s = parse_times(row)
     if not -MAX_OVERHANG_S <= onset_s <= offset_s:
         cause = "a negative time" if min(onset_s, offset_s) < 0 else "its offset before its onset"
         raise ValueError(f"{row.location} has {cause}: {onset_s:g} to {offset_s:g} s")

@@ -54,6 +54,18 @@ def parse_number(text: str) -> float:
         return math.nan
 
 
+def parse_times(row: Row) -> tuple[float, float]:
+    """Return the onset and the offset of `row`, or raise `ValueError` if one is not a finite number."""
+    onset_s, offset_s = parse_number(row.onset), parse_number(row.offset)
+    if not (row.onset or row.offset):
+        raise ValueError(f"{row.location} has the label {row.label[:40]!r} and no times. Add them, or ignore the label")
+    if not math.isfinite(onset_s + offset_s):
+        raise ValueError(
+            f"{row.location} has {row.onset[:40]!r} and {row.offset[:40]!r}, which are not both times in seconds"
+        )
+    return onset_s, offset_s
+
+
 def normalize_name(name: str) -> str:
     """Return `name` in Unicode NFC form, with forward slashes."""
     return unicodedata.normalize("NFC", name).replace("\\", "/")
@@ -71,17 +83,13 @@ def has_audio_suffix(name: str) -> bool:
 
 def names_audio_file(name: str) -> bool:
     """Return whether `name` identifies an audio file, as both `x.wav` and `x.wav.not.mat` do."""
-    return has_audio_suffix(_remove_sidecar_suffix(name.lower()))
-
-
-def _remove_sidecar_suffix(folded_name: str) -> str:
-    match = SIDECAR_NAME.fullmatch(folded_name)
-    return match[1] if match else folded_name
+    return has_audio_suffix(name.lower().removesuffix(".not.mat"))
 
 
 def split_name(name: str) -> list[str]:
     """Return the case-folded components of a path, last first, without its annotation and audio suffixes."""
-    path = _remove_sidecar_suffix(fold_name(name))
+    match = SIDECAR_NAME.fullmatch(fold_name(name))
+    path = match[1] if match else fold_name(name)
     stem = path.rpartition(".")[0] if has_audio_suffix(path) else path
     return [part for part in reversed(stem.split("/")) if part not in ("", ".", "..")] or [""]
 
