@@ -58,6 +58,7 @@ import torch
 from sklearn.decomposition import PCA
 from torch import nn
 
+from earmark.birds.annotations.reader import split_labels
 from earmark.birds.features import BAND_COUNT, CLIP_FRAMES, split_clips
 from earmark.birds.models import EMBEDDING_SIZE, compute_embedding
 from earmark.io.tables import read_csv
@@ -79,7 +80,6 @@ from earmark_studies.birds.dcca.probe import compute_probe_validation_score, fla
 from earmark_studies.birds.experiments import PaperExperiment
 from earmark_studies.birds.methods import METHODS, find_unsupported_methods, get_palette
 from earmark_studies.birds.results import build_cost_tables, measure_cost
-from earmark_studies.parameters import split_labels
 from earmark_studies.runs import format_caption
 from earmark_studies.spec_augment import apply_spec_augment
 

@@ -46,6 +46,7 @@ import pandas as pd
 import seaborn as sns
 import torch
 
+from earmark.birds.annotations.reader import split_labels
 from earmark.birds.batches import CROP_SIZE, LABEL_SIZE, BirdMixer, create_clip, rasterize_labels, train_detector
 from earmark.birds.energy import compute_otsu_logits
 from earmark.birds.events import rasterize_events
@@ -63,7 +64,6 @@ from earmark_studies.birds.dcca.blocks import Block, Fold, check_labels
 from earmark_studies.birds.dcca.detectors import VOCAL_WEIGHT, Detector
 from earmark_studies.birds.experiments import EARMARK_SCHEDULES, PRETRAINED_WEIGHTS, DetectorExperiment
 from earmark_studies.birds.results import build_cost_tables, measure_cost
-from earmark_studies.parameters import split_labels
 from earmark_studies.runs import format_caption
 
 # %%

@@ -41,11 +41,11 @@ from dataclasses import replace
 import numpy as np
 
 from earmark.birds import fine_tune
+from earmark.birds.annotations.reader import split_labels
 from earmark_studies import plots
 from earmark_studies.birds.data.corpora import FINE_TUNING_FILE_COUNTS, SPECIES, load_species
 from earmark_studies.birds.data.song_simulator import simulate_song
 from earmark_studies.birds.experiments import FineTuningExperiment
-from earmark_studies.parameters import split_labels
 
 experiment = FineTuningExperiment.from_namespace(globals())
 plots.use_style()

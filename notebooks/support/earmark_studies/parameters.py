@@ -120,11 +120,6 @@ class Experiment:
         }
 
 
-def split_labels(text: str) -> list[str]:
-    """Split a parameter that lists labels, such as "n,-"."""
-    return [label.strip() for label in text.split(",") if label.strip()]
-
-
 def check_parameters(namespace: Mapping[str, Any], **rules: Rule) -> dict[str, Any]:
     """Refuse an unknown name or an invalid value in a notebook's `globals()`, and return the parameters."""
     _check_injected_names(namespace, rules)
