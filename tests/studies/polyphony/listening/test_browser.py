@@ -189,6 +189,8 @@ def test_a_whole_session(url, page, tmp_path, capsys):
     log_path = tmp_path / "server.log"
     messages = []
     failures = []
+    console_lines = []
+    page.on("console", lambda message: console_lines.append(message.text))
     page.on("websocket", lambda channel: channel.on("framereceived", lambda frame: messages.append(str(frame))))
     page.on("requestfailed", lambda request: failures.append((request.url, request.failure)))
     page.add_init_script(DELAY_WIDGET_STATE)
@@ -220,6 +222,7 @@ def test_a_whole_session(url, page, tmp_path, capsys):
         page.get_by_role("link", name="Download your answers").press("Enter")
     download.value.save_as(directory / "listener-p01 (1).json")
     assert not [failure for failure in failures if "NAME_NOT_RESOLVED" in failure[1]]  # requests to other hosts
+    assert not [line for line in console_lines if "No version of module" in line]
 
     (record,) = read_records(directory)
     assert read_records(directory / "listener-p01 (1).json") == [record]

@@ -35,6 +35,7 @@ class ListeningTest(anywidget.AnyWidget):
     _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
     _css = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 
+    layout = None  # the page has no use for this model, which the extensions of scripts/listen.py cannot load
     screen: Any = traitlets.Dict(read_only=True).tag(sync=True)
     classes: Any = traitlets.List().tag(sync=True)
     age_groups: Any = traitlets.List(list(AGE_CHOICES)).tag(sync=True)
