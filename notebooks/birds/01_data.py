@@ -34,6 +34,7 @@ import seaborn as sns
 from IPython.display import Audio, display
 
 from earmark.birds.features import SAMPLE_RATE, split_clips
+from earmark.training import SEEDS
 from earmark_studies import plots
 from earmark_studies.birds import figures
 from earmark_studies.birds.data.cage_simulator import compute_cage_statistics, compute_decibels, simulate_cage
@@ -42,7 +43,7 @@ from earmark_studies.birds.data.corpora import CONDITIONS, add_noise, load_finch
 from earmark_studies.birds.data.tworadiobirds import load_clips
 from earmark_studies.birds.dcca.blocks import Block
 from earmark_studies.downloads import prepare_dataset
-from earmark_studies.parameters import SEEDS, check_parameters
+from earmark_studies.parameters import check_parameters
 
 check_parameters(globals(), seed=SEEDS, download=bool)
 plots.use_style()

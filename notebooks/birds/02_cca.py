@@ -36,9 +36,9 @@ from sklearn.cross_decomposition import CCA
 from torch import nn
 
 from earmark.losses import cca_loss, compute_canonical_correlations
-from earmark.training import train_model
+from earmark.training import SEEDS, train_model
 from earmark_studies import plots
-from earmark_studies.parameters import SEEDS, check_parameters
+from earmark_studies.parameters import check_parameters
 
 check_parameters(globals(), seed=SEEDS)
 plots.use_style()

@@ -48,9 +48,9 @@ import torch
 
 from earmark.birds.annotations.reader import split_labels
 from earmark.birds.batches import CROP_SIZE, LABEL_SIZE, BirdMixer, create_clip, rasterize_labels, train_detector
-from earmark.birds.energy import compute_otsu_logits
 from earmark.birds.events import rasterize_events
-from earmark.birds.features import FRAME_S, HOP, compute_levels
+from earmark.birds.features import FRAME_S, HOP
+from earmark.birds.levels import compute_levels, compute_otsu_logits
 from earmark.birds.models import SUBFRAMES, SyllableDetector
 from earmark.birds.recordings import divide_spans
 from earmark.io.tables import read_csv

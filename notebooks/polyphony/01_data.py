@@ -36,9 +36,10 @@ from IPython.display import Audio, display
 
 from earmark import datasets
 from earmark.polyphony.features import SAMPLE_RATE, compute_log_mel, compute_mel_power
+from earmark.training import SEEDS
 from earmark_studies import plots
 from earmark_studies.downloads import prepare_dataset
-from earmark_studies.parameters import SEEDS, check_parameters
+from earmark_studies.parameters import check_parameters
 from earmark_studies.polyphony import figures
 from earmark_studies.polyphony.data import mixing
 from earmark_studies.polyphony.data.catalog import load_stems

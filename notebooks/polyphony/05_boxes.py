@@ -34,8 +34,9 @@ import pandas as pd
 import seaborn as sns
 from sklearn.metrics import average_precision_score
 
+from earmark.training import SEEDS
 from earmark_studies import plots
-from earmark_studies.parameters import SEEDS, check_parameters
+from earmark_studies.parameters import check_parameters
 from earmark_studies.polyphony import figures
 from earmark_studies.polyphony.data import mixing
 from earmark_studies.polyphony.data.catalog import load_stems

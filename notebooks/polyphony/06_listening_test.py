@@ -37,8 +37,9 @@ seed = 0
 # %%
 import os
 
+from earmark.training import SEEDS
 from earmark_studies import plots
-from earmark_studies.parameters import SEEDS, check_parameters
+from earmark_studies.parameters import check_parameters
 from earmark_studies.polyphony.listening.answers import Study
 from earmark_studies.polyphony.listening.page import ListeningTest
 from earmark_studies.polyphony.listening.stimuli import load_stimuli

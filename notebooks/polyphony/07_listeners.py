@@ -40,8 +40,9 @@ import seaborn as sns
 from IPython.display import display
 
 from earmark.polyphony.assignment import VIEWS
+from earmark.training import SEEDS
 from earmark_studies import plots
-from earmark_studies.parameters import SEEDS, check_parameters
+from earmark_studies.parameters import check_parameters
 from earmark_studies.polyphony import errors, figures
 from earmark_studies.polyphony.listening import analysis
 from earmark_studies.polyphony.listening.answers import AGE_CHOICES, Study, read_records

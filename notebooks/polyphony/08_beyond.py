@@ -60,11 +60,7 @@ from earmark_studies.polyphony.data.mixing import list_classes
 from earmark_studies.polyphony.experiments import BUDGETS, EARMARK_BATCH, CounterExperiment
 from earmark_studies.polyphony.networks.yamnet import copy_yamnet_weights
 from earmark_studies.polyphony.results import COUNT_COLUMNS, Predictions
-from earmark_studies.polyphony.scoring import (
-    apply_calibration,
-    compute_log_loss,
-    fit_calibration,
-)
+from earmark_studies.polyphony.scoring import apply_calibration, compute_log_loss, fit_calibration
 from earmark_studies.runs import format_caption
 
 # %%

@@ -1,6 +1,7 @@
 import pytest
 
-from earmark_studies.parameters import SEEDS, check_parameters, list_dataset_choices
+from earmark.training import SEEDS
+from earmark_studies.parameters import check_parameters, list_dataset_choices
 
 RULES = {"budget": ("quick", "paper"), "seed": SEEDS, "download": bool, "path": str}
 VALID_PARAMETERS = {"budget": "quick", "seed": 0, "download": False, "path": ""}

@@ -15,16 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from earmark.birds.events import TIME_COLUMNS, rasterize_spans
-from earmark.birds.features import (
-    HOP,
-    LEVEL_BAND_HZ,
-    SAMPLE_RATE,
-    SONG_BANDS,
-    STEP_SIZE,
-    WINDOW_SIZE,
-    Levels,
-    compute_levels,
-)
+from earmark.birds.features import HOP, SAMPLE_RATE
+from earmark.birds.levels import LEVEL_BAND_HZ, SONG_BANDS, STEP_SIZE, WINDOW_SIZE, Levels, compute_levels, track_levels
 from earmark.birds.models import SUBFRAMES
 from earmark.birds.recordings import Recording
 from earmark.io.disk_array import DiskArray, write_disk_array
@@ -33,6 +25,8 @@ from earmark.training import train_model
 LABEL_SIZE = 16  # samples
 CROP_SIZE = 192 * HOP  # 2 s
 MAX_SPEED = 2
+MIN_GAP_S = 0.006
+GAP_WEIGHT = 5  # in the loss, of a subframe in a gap of up to 11 ms
 MAX_SHARD_S = 2400  # of audio in memory
 SHARD_BATCHES = 50  # drawn from one shard before the next is loaded
 
@@ -75,16 +69,25 @@ def rasterize_labels(events: pd.DataFrame, sample_count: int) -> np.ndarray:
     return rasterize_spans(bounds, sample_count // LABEL_SIZE).astype(np.float32)
 
 
+def widen_gaps(events: pd.DataFrame) -> pd.DataFrame:
+    """Shorten consecutive events that touch, so that `MIN_GAP_S` lies between them and the detector can part them."""
+    onsets_s, offsets_s = events.sort_values("onset_s")[TIME_COLUMNS].to_numpy(float, copy=True).T
+    gaps_s = onsets_s[1:] - offsets_s[:-1]
+    margins_s = np.where(abs(gaps_s) < MIN_GAP_S, (MIN_GAP_S - gaps_s) / 2, 0)
+    onsets_s[1:] += margins_s
+    offsets_s[:-1] -= margins_s
+    return pd.DataFrame({"onset_s": onsets_s, "offset_s": offsets_s})
+
+
 def create_labelled_clip(recording: Recording, *, min_level_db: float = -np.inf) -> Clip:
     """Store a recording's microphone for training. Audio outside its labelled spans does not enter the loss.
 
     Nor do the parts of events that are quieter than `min_level_db`, relative to the loud level.
     """
-    labels = rasterize_labels(recording.events, len(recording.mic))
+    labels = rasterize_labels(widen_gaps(recording.events), len(recording.mic))
     labels[rasterize_labels(recording.get_labelled_spans(), len(recording.mic)) == 0] = np.nan
-    levels = compute_levels(recording.mic)
-    min_power = 10 ** (min_level_db / 10) * levels.loud_level.item()
-    is_quiet_step = levels.power[0, :, SONG_BANDS].mean(dim=1) < min_power
+    levels = track_levels(recording.mic)
+    is_quiet_step = (levels.power / levels.loud_level)[0, :, SONG_BANDS].mean(dim=1) < 10 ** (min_level_db / 10)
     is_quiet = np.resize(is_quiet_step.numpy().repeat(STEP_SIZE // LABEL_SIZE), len(labels))
     labels[is_quiet & (labels == 1)] = np.nan
     return create_clip(recording.mic[None], labels)
@@ -95,13 +98,14 @@ def create_clip(audio: np.ndarray, labels: np.ndarray) -> Clip:
     frame_count = min(audio.shape[1], len(labels) * LABEL_SIZE) // HOP
     audio = audio[:, : frame_count * HOP]
     audio = audio - np.median(audio[:, ::HOP], axis=1, keepdims=True)
-    levels = compute_levels(audio)
-    loud_level = levels.loud_level.max()
+    channel_levels = [track_levels(channel) for channel in audio]
+    loud_level = max(levels.loud_level.quantile(0.75) for levels in channel_levels)
+    noise_floors = [levels.noise_floor[0].median(dim=0).values for levels in channel_levels]
     repeat_count = math.ceil(MAX_SPEED * CROP_SIZE / audio.shape[1])
     return Clip(
         audio=write_disk_array([audio.T / loud_level.sqrt().item()] * repeat_count),
         labels=write_disk_array([labels[: frame_count * HOP // LABEL_SIZE]] * repeat_count),
-        noise_floor=levels.noise_floor[:, 0] / loud_level,
+        noise_floor=torch.stack(noise_floors) / loud_level,
     )
 
 
@@ -160,9 +164,9 @@ class CropSampler:
 
 
 def _weight_frames(labels: Tensor) -> Tensor:
-    is_vocal = (labels[:: HOP // LABEL_SIZE] > 0.5).double()
-    weights = 1 + is_vocal / is_vocal.mean().clamp_min(0.01)
-    return weights / weights.mean()
+    frame_labels = labels[:: HOP // LABEL_SIZE]
+    is_vocal = (frame_labels > 0.5).double()
+    return (frame_labels.isfinite() + is_vocal / is_vocal.mean().clamp_min(0.01)) / (1 + is_vocal.any())
 
 
 def _interpolate(segments: Tensor, positions: Tensor) -> Tensor:
@@ -265,7 +269,11 @@ def compute_detection_loss(model: nn.Module, batch: Batch, vocal_weight: float =
     """Compute the cross-entropy of the labelled subframes, with the highest logit of a crop's channels."""
     levels, labels = batch
     logits = model(levels).unflatten(0, (len(labels), -1)).amax(dim=1)
-    criterion = nn.BCEWithLogitsLoss(labels.isfinite().float(), pos_weight=labels.new_full((), vocal_weight))
+    # A missed gap joins two events, which costs far more than its few subframes.
+    is_vocal = (labels > 0.5).float()
+    is_gap = -nn.functional.max_pool1d(-nn.functional.max_pool1d(is_vocal, 5, 1, 2), 5, 1, 2) - is_vocal
+    weights = labels.isfinite() * (1 + (GAP_WEIGHT - 1) * is_gap)
+    criterion = nn.BCEWithLogitsLoss(weights, pos_weight=labels.new_full((), vocal_weight))
     return criterion(logits, labels.nan_to_num())
 
 

@@ -7,20 +7,23 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import ArrayLike
 
-from earmark.birds.energy import is_above_band
 from earmark.birds.events import TIME_COLUMNS, extract_spans
 from earmark.birds.features import HOP, SAMPLE_RATE
+from earmark.birds.levels import OTSU_BAND_HZ
 from earmark.birds.loading import FrameClassifier, load_classifier
 from earmark.birds.recordings import Recording
-from earmark.io.audio import iterate_windows, open_audio
+from earmark.io.audio import AudioSource, iterate_windows, open_audio
 from earmark.io.decoding import resample_blocks
+from earmark.tensor_ops import compute_power
 
 # Each window is classified with context on both sides, which also gives a short last window its noise floor.
 WINDOW_S = 64
 CONTEXT_BEFORE_S = 16
 CONTEXT_AFTER_S = 4
+DISTINCT_RATIO = 30  # of a band's power over its median; noise averaged over four windows never reaches it
 
 
 def detect(
@@ -153,3 +156,26 @@ def _skip_leading_silence(blocks: Iterator[np.ndarray]) -> tuple[int, Iterator[n
             return skipped_count + start, (samples - dc_offset for samples in itertools.chain([head], blocks))
         skipped_count += len(block)
     return skipped_count, iter([])
+
+
+def is_above_band(source: AudioSource, channel: int | None, max_hz: float, *, has_events: bool) -> bool:
+    """Return whether the distinct sounds lie above `max_hz`: all of them, or four in five if no event was detected."""
+    window_size = 2 ** round(np.log2(source.rate / 200))
+    frequencies = torch.fft.rfftfreq(window_size, 1 / source.rate)
+    is_in_band = (frequencies > OTSU_BAND_HZ[0]) & (frequencies <= max_hz)
+    above_count = 0
+    inside_count = 0
+    for block in (block for block in source.decode() if block.shape[1] >= 4 * window_size):
+        samples = torch.tensor(source.mix_channels(block, channel))
+        windows = samples.unfold(0, 4 * window_size, 4 * window_size).unflatten(1, (4, -1))
+        power = compute_power(torch.fft.rfft(windows * torch.hann_window(window_size))).mean(dim=1)
+        distinct_power = power * (power > DISTINCT_RATIO * power.median(dim=0).values)
+        above = distinct_power[:, frequencies > max_hz].sum(dim=1)
+        inside = distinct_power[:, is_in_band].sum(dim=1)
+        is_inside = inside > 0.01 * above  # less than that is leakage from an abrupt onset
+        # A codec switches its faint highest bands on and off, which is no sound.
+        above_count += int(((above > 0.3 * power[:, is_in_band].sum(dim=1)) & ~is_inside).sum())
+        inside_count += int(is_inside.sum())
+        if has_events and inside_count:
+            return False
+    return above_count > 4 * inside_count + 1

@@ -38,8 +38,12 @@ def crop_events(events: pd.DataFrame, start_s: float, stop_s: float) -> pd.DataF
 
 def convert_frames_to_events(vocal: ArrayLike) -> pd.DataFrame:
     """Return one event for each run of vocal frames."""
-    edges = np.flatnonzero(np.diff(np.asarray(vocal, bool), prepend=False, append=False))
-    return pd.DataFrame(edges.reshape(-1, 2) * FRAME_S, columns=["onset_s", "offset_s"])
+    return pd.DataFrame(find_mask_spans(vocal) * FRAME_S, columns=TIME_COLUMNS)
+
+
+def find_mask_spans(mask: ArrayLike) -> np.ndarray:
+    """Return the start and stop index of each run of true values, shape ``(span_count, 2)``."""
+    return np.flatnonzero(np.diff(np.asarray(mask, bool), prepend=False, append=False)).reshape(-1, 2)
 
 
 def extract_spans(chunks: Iterable[np.ndarray], threshold: float) -> Iterator[pd.DataFrame]:

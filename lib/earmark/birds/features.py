@@ -1,6 +1,8 @@
-"""The frame grid. Frame k covers [k, k + 1) * FRAME_S, and is vocal if its centre lies in an event."""
+"""The frame grid, and spectrograms of 24 kHz audio.
 
-from typing import NamedTuple
+Frame k covers [k, k + 1) * FRAME_S, and is vocal if its centre lies in an event. Spectrograms have shape
+``(band_count, frame_count)``, with 375 frames in 4 s. No level is absolute, so gain changes no feature.
+"""
 
 import numpy as np
 import torch
@@ -19,15 +21,6 @@ BAND_HZ = np.fft.rfftfreq(FFT_SIZE, 1 / SAMPLE_RATE)
 MIN_POWER = torch.finfo(torch.float32).tiny
 DC_BANDS = 2  # the Hann window spreads a constant over these first bands
 DC_LEAKAGE = 1e-13  # and rounding errors leave less than this fraction of its power in each other band
-
-WINDOW_SIZE = 256
-STEP_SIZE = HOP // 2
-LEVEL_BINS = slice(2, 114)
-LEVEL_BAND_HZ = np.fft.rfftfreq(WINDOW_SIZE, 1 / SAMPLE_RATE)[LEVEL_BINS]
-BAND_LIMITS_HZ = (190, 10_600)
-SONG_BANDS = slice(int(np.searchsorted(LEVEL_BAND_HZ, 500)), None)  # levels ignore the rumble below
-QUIET_FRACTION = 0.15
-LOUD_QUANTILE = 0.99
 
 
 def compute_stft(audio: np.ndarray | Tensor, fft_size: int = FFT_SIZE, hop: int = HOP) -> Tensor:
@@ -85,35 +78,3 @@ def split_clips(x: Tensor) -> Tensor:
     """Return the whole 4 s clips of ``(..., frame_count)`` as a ``(clip_count, ..., 375)`` view."""
     clip_count = x.shape[-1] // CLIP_FRAMES
     return x[..., : clip_count * CLIP_FRAMES].unflatten(-1, (clip_count, CLIP_FRAMES)).movedim(-2, 0)
-
-
-class Levels(NamedTuple):
-    """A batch of spectra and their reference levels, all in the same unit of power."""
-
-    power: Tensor  # (batch_size, step_count, band_count)
-    noise_floor: Tensor  # (batch_size, 1, band_count)
-    loud_level: Tensor  # (batch_size, 1, 1)
-
-
-def compute_levels(audio: np.ndarray | Tensor) -> Levels:
-    """Analyse 24 kHz audio of shape ``(..., sample_count)``."""
-    spectrum = compute_stft(audio.reshape(-1, audio.shape[-1]), WINDOW_SIZE, STEP_SIZE).mT
-    power = compute_power(spectrum[..., LEVEL_BINS])
-    dc_power = compute_power(spectrum[..., 0])
-
-    step_power = power[..., SONG_BANDS].mean(dim=2)
-    is_signal = ~find_silent_frames(step_power, dc_power, dynamic_range_db=100)
-    last_rank = (is_signal.sum(dim=1, keepdim=True) - 1).clamp_min(0)
-
-    def compute_quantile(values: Tensor, fraction: float) -> Tensor:
-        ordered = values.where(is_signal, torch.inf).sort(dim=1).values
-        return ordered.gather(1, (fraction * last_rank).ceil().long())
-
-    loud_level = compute_quantile(step_power, LOUD_QUANTILE).nan_to_num(posinf=1)[..., None]
-    loudness = power[..., SONG_BANDS].sqrt().sqrt_().mean(dim=2)  # compressed, so that no single band decides
-    is_quiet = (is_signal & (loudness <= compute_quantile(loudness, QUIET_FRACTION))).float()[:, None]
-    noise_floor = is_quiet @ power / is_quiet.sum(dim=2, keepdim=True).clamp_min(1)
-    # Bands that resampling has emptied, and noise 70 dB under the loud level, stay near zero after whitening.
-    typical_floor = noise_floor.sort(dim=2).values[..., 3 * len(LEVEL_BAND_HZ) // 4, None]
-    minimum_floor = torch.maximum(1e-3 * typical_floor, 1e-7 * loud_level).clamp_min(MIN_POWER)
-    return Levels(power, noise_floor.maximum(minimum_floor), loud_level)

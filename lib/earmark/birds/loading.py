@@ -17,10 +17,10 @@ import torch
 from torch import Tensor
 
 from earmark import model_io
-from earmark.birds.energy import MIN_HZ, OTSU_MAX_HZ, compute_otsu_logits
-from earmark.birds.features import BAND_LIMITS_HZ, compute_levels, compute_spectrogram
+from earmark.birds.features import HOP, compute_spectrogram
 from earmark.birds.legacy import DilatedDetector, compute_whitened_power, infer_metadata
-from earmark.birds.models import DCRNN, SUBFRAMES, Encoder, SyllableDetector, compute_embedding
+from earmark.birds.levels import BAND_LIMITS_HZ, OTSU_BAND_HZ, compute_otsu_logits, track_levels
+from earmark.birds.models import CONTEXT_FRAMES, DCRNN, SUBFRAMES, Encoder, SyllableDetector, compute_embedding
 from earmark.model_io import WEIGHTS_SUFFIX
 from earmark.runs import find_single_run
 from earmark.tensor_ops import fuse_batch_norm
@@ -43,14 +43,18 @@ class FrameClassifier:
     peak_margin: float = 0  # an event's highest logit must exceed the threshold's by this much
 
 
-OTSU = FrameClassifier(compute_otsu_logits, threshold=0.5, band_hz=(MIN_HZ, OTSU_MAX_HZ))
+OTSU = FrameClassifier(compute_otsu_logits, threshold=0.5, band_hz=OTSU_BAND_HZ)
 
 
 def create_syllable_classifier(model: SyllableDetector, metadata: dict[str, Any]) -> FrameClassifier:
     """Wrap a network that is in evaluation mode, with the settings in the metadata of its weights."""
 
     def compute_logits(audio: np.ndarray, frames: slice) -> Tensor:
-        return model.predict_logits(compute_levels(audio), frames)
+        # The network has never met an input whose two ends are within its context; it has met digital silence.
+        frame_range = range(len(audio) // HOP)[frames]
+        padding = CONTEXT_FRAMES if len(audio) < CONTEXT_FRAMES * HOP else 0
+        levels = track_levels(np.pad(audio, padding * HOP) if padding else audio)
+        return model.predict_logits(levels, slice(frame_range.start + padding, frame_range.stop + padding))
 
     peak_margin = metadata.get("peak_margin", 0)
     return FrameClassifier(compute_logits, metadata["threshold"], SUBFRAMES, BAND_LIMITS_HZ, peak_margin)

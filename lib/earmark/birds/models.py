@@ -11,12 +11,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from earmark.birds.features import BAND_COUNT, CLIP_FRAMES, LEVEL_BAND_HZ, SONG_BANDS, Levels, split_clips
+from earmark.birds.features import BAND_COUNT, CLIP_FRAMES, split_clips
+from earmark.birds.levels import LEVEL_BAND_HZ, SONG_BANDS, Levels
 
 EMBEDDING_SIZE = 50
 CHUNK_FRAMES = 6000
 
 SUBFRAMES = 4
+CONTEXT_FRAMES = 84  # on each side, that a logit of `SyllableDetector` depends on
 LEVEL_RANGE = 14  # natural logarithm of power: 61 dB under the loud level
 SPECTRAL_SHAPES = [(2, 16, 5, 2), (16, 16, 3), (16, 32, 3)]
 DILATIONS = (1, 2, 4, 8, 16, 32, 1)  # 0.7 s of context on each side
@@ -170,11 +172,13 @@ class SyllableDetector(nn.Module):
         """Compute the logits of some frames of one recording."""
 
         def compute_logits(span: slice) -> Tensor:
-            chunk = levels._replace(power=levels.power[:, 2 * span.start : 2 * span.stop])
+            chunk = levels.slice_steps(slice(2 * span.start, 2 * span.stop))
             return self(Levels(*(tensor.to(self.merge.weight.device) for tensor in chunk)))
 
         frame_count = levels.power.shape[1] // 2
-        return predict_in_chunks(compute_logits, range(frame_count)[frames], overlap=84, subframes=SUBFRAMES)
+        return predict_in_chunks(
+            compute_logits, range(frame_count)[frames], overlap=CONTEXT_FRAMES, subframes=SUBFRAMES
+        )
 
 
 def _compute_envelopes(levels: Levels, whitened: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from scipy import signal
 
 from earmark.birds import models
-from earmark.birds.features import LEVEL_BAND_HZ, WINDOW_SIZE, compute_levels
+from earmark.birds.levels import LEVEL_BAND_HZ, WINDOW_SIZE, compute_levels
 from earmark.birds.models import SyllableDetector
 
 NOISE = np.random.default_rng(0).normal(size=256 * 900)

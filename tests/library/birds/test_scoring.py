@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
 from earmark.birds import score_events
-from earmark.birds.energy import compute_otsu_threshold
 from earmark.birds.events import convert_frames_to_events
 from earmark.birds.features import FRAME_S
+from earmark.birds.levels import compute_otsu_threshold
 from earmark.birds.scoring import Counts
 from earmark_studies.birds.results import compute_t_interval, find_constant_predictors
 

@@ -15,7 +15,8 @@ from earmark.birds.batches import (
     create_clip,
     rasterize_labels,
 )
-from earmark.birds.features import SAMPLE_RATE, compute_levels
+from earmark.birds.features import SAMPLE_RATE
+from earmark.birds.levels import compute_levels
 from earmark_studies.birds.data.song_simulator import generate_noise, simulate_machinery, simulate_song
 from earmark_studies.birds.scenes import SceneMixer
 

@@ -10,12 +10,7 @@ from earmark.training import count_parameters, train_model
 from earmark_studies.polyphony.data import mixing
 from earmark_studies.polyphony.data.catalog import load_stems
 from earmark_studies.polyphony.figures import convert_hz_to_height
-from earmark_studies.polyphony.networks.yolo import (
-    LabelledBoxes,
-    Yolo,
-    estimate_boxes,
-    estimate_mixture_boxes,
-)
+from earmark_studies.polyphony.networks.yolo import LabelledBoxes, Yolo, estimate_boxes, estimate_mixture_boxes
 
 
 def estimate_box_table(sound, onset_s):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from earmark.birds.annotations.formats import TEXTGRID_EMPTY_LABEL
-from earmark.birds.features import BAND_LIMITS_HZ
+from earmark.birds.levels import BAND_LIMITS_HZ
 from earmark.io.files import write_new_files
 from earmark.io.tables import format_csv, format_tsv, normalize_header, quote_text
 from earmark.validation import check_choice

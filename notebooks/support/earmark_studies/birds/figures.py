@@ -10,7 +10,8 @@ from torch import Tensor
 
 from earmark.birds import features
 from earmark.birds.events import convert_frames_to_events
-from earmark.birds.features import FRAME_S, HOP, LEVEL_BAND_HZ, SAMPLE_RATE
+from earmark.birds.features import FRAME_S, HOP, SAMPLE_RATE
+from earmark.birds.levels import LEVEL_BAND_HZ
 from earmark_studies.birds.methods import get_palette
 
 

@@ -1,8 +1,4 @@
-"""Training batches for `SyllableDetector`, mixed on the device from crops of labelled audio.
-
-Clips have a loud level of 1, so a gain in dB is relative to the bird's loud frames. Filters and noise are applied to
-the Fourier transform of a whole crop.
-"""
+"""The training audio of the shipped detector: real and simulated song, in simulated laboratories."""
 
 from collections.abc import Sequence
 
@@ -26,7 +22,8 @@ from earmark.birds.batches import (
     rasterize_labels,
 )
 from earmark.birds.events import TIME_COLUMNS
-from earmark.birds.features import SAMPLE_RATE, compute_levels
+from earmark.birds.features import SAMPLE_RATE
+from earmark.birds.levels import ISOLATED_FLOOR, Levels, compute_levels
 from earmark.birds.recordings import Recording
 from earmark.io.audio import read_audio
 from earmark.tensor_ops import compute_power
@@ -41,23 +38,12 @@ FINCH_PAIRS_SPANS = [("A", 0, 100), ("B", 0, 50), ("D", 0, 50)]  # where both bi
 NEGATIVE_CLASSES = ("Rain", "Sea waves", "Clock tick", "Helicopter", "Chainsaw", "Fire crackling")
 # Annotators differ in how much silence they include in a syllable, so a general detector is trained on none of it.
 MIN_LEVEL_DB = -41
-
-
-class NoiseMixer(Mixer):
-    """Pre-trains for a poor microphone: song at any speed, in white noise that can be louder than the bird."""
-
-    def draw_batch(self) -> Batch:
-        crops = self.sampler.draw_crops(self.batch_size, max_speed=1.5)
-        song = _apply_filter(torch.fft.rfft(crops.audio), self.draw_equalizer(6))
-        noise_gain = self.draw_gain(-15, 10).where(self.draw_mask(0.7), self.draw_gain(-50, -15))
-        is_passed = self.bin_hz < self.draw_uniform(7000, 9000).where(self.draw_mask(0.6), SAMPLE_RATE)
-        levels = compute_levels(torch.fft.irfft((song + noise_gain * self.draw_white_noise()) * is_passed))
-        loud_level = levels.loud_level.maximum(self.draw_gain(-10, 10))
-        return levels._replace(loud_level=loud_level), pool_labels(crops.labels)
+ACCELEROMETER_FRACTION = 0.15  # of the crops
+ISOLATED_FRACTION = 0.08
 
 
 class SceneMixer(Mixer):
-    """Simulates other laboratories: other birds, rooms, microphones, neighbouring cages, noise and machinery."""
+    """Simulates other laboratories: other birds, rooms, sensors, neighbouring cages, noise and machinery."""
 
     def __init__(
         self,
@@ -76,21 +62,60 @@ class SceneMixer(Mixer):
         has_loud_song = has_bird & self.draw_mask(0.75)
         crops = self.sampler.draw_crops(self.batch_size, max_speed=1.5)
         song = torch.fft.rfft(crops.audio)
-        room = 1 + self.draw_mask(0.25) * self.draw_gain(-26, -8) * self.draw_reverberation()
-        mixture = has_bird * _apply_filter(song, room * self.draw_equalizer(5))
-        neighbour = _apply_filter(song.roll(1, dims=0), self.draw_equalizer(6) * (1 + self.draw_reverberation()))
-        mixture += (has_loud_song & self.draw_mask(0.5)) * self.draw_gain(-58, -34) * neighbour
-        mixture += self.draw_interference(has_bird) + self.draw_coloured_noise()
-        audio = torch.fft.irfft(mixture * self.draw_band_limits())
-        is_recorded = self.draw_gate()
+        mixture = torch.where(
+            self.draw_mask(ACCELEROMETER_FRACTION),
+            self.draw_accelerometer_scene(song, has_bird),
+            self.draw_microphone_scene(song, has_bird, has_loud_song),
+        )
+        audio = torch.fft.irfft((mixture + self.draw_coloured_noise()) * self.draw_band_limits())
+
+        labels = crops.labels.where(has_bird[:, 0], 0)
+        is_isolated = self.draw_mask(ISOLATED_FRACTION)
+        is_recorded = torch.where(is_isolated, self.draw_cuts(labels, has_bird), self.draw_gate())
         levels = compute_levels(self.clip_peaks(audio) * is_recorded)
+        noise_floor = levels.noise_floor.minimum(ISOLATED_FLOOR * levels.loud_level).where(
+            is_isolated, levels.noise_floor
+        )
+        loud_level = levels.loud_level.where(is_isolated, self.draw_loud_level(levels, has_bird, has_loud_song))
+        labels = labels.where(is_recorded[:, 0, ::LABEL_SIZE], 0)
+        return Levels(levels.power, noise_floor, loud_level), pool_labels(labels)
+
+    def draw_microphone_scene(self, song: Tensor, has_bird: Tensor, has_loud_song: Tensor) -> Tensor:
+        room = 1 + self.draw_mask(0.25) * self.draw_gain(-26, -8) * self.draw_reverberation()
+        own_song = has_bird * _apply_filter(song, room * self.draw_equalizer(5))
+        neighbour = _apply_filter(song.roll(1, dims=0), self.draw_equalizer(6) * (1 + self.draw_reverberation()))
+        neighbour_gain = (has_loud_song & self.draw_mask(0.5)) * self.draw_gain(-58, -34)
+        return own_song + neighbour_gain * neighbour + self.draw_interference(has_bird)
+
+    def draw_accelerometer_scene(self, song: Tensor, has_bird: Tensor) -> Tensor:
+        """Draw a sensor on the bird's back: its voice through a low-pass, and the thumps of its movements."""
+        voice = _apply_filter(song, self.draw_low_pass(700, 4000) * self.draw_equalizer(3))
+        envelope = torch.zeros_like(self.time_s)
+        for _ in range(4):
+            decay = (self.time_s - self.draw_uniform(-0.2, 2)) / self.draw_gain(-50, -15)
+            envelope = envelope + self.draw_mask(0.4) * self.draw_gain(-30, 10) * (decay > 0) * (-decay.abs()).exp()
+        wing_beats = (torch.pi * self.draw_uniform(15, 35) * self.time_s).sin().square().where(self.draw_mask(0.4), 1)
+        thumps = torch.fft.rfft(envelope * wing_beats * torch.fft.irfft(self.draw_white_noise()))
+        return has_bird * self.draw_gain(-20, 0) * voice + _apply_filter(thumps, self.draw_low_pass(200, 8000))
+
+    def draw_low_pass(self, min_hz: float, max_hz: float) -> Tensor:
+        """Draw a response that falls by 6 to 18 dB an octave above its cutoff."""
+        cutoff_hz = min_hz * (max_hz / min_hz) ** self.draw_uniform()
+        return 1 / (1 + (self.bin_hz / cutoff_hz) ** self.draw_uniform(1, 3))
+
+    def draw_loud_level(self, levels: Levels, has_bird: Tensor, has_loud_song: Tensor) -> Tensor:
+        """Draw the loud level of the recording that each crop is from."""
         loud_level = levels.loud_level.maximum(has_loud_song * self.draw_gain(-10, 10))
         # Where calls fill less than 1% of a recording, the loud level lies between them and the floor.
         is_sparse = has_bird & ~has_loud_song & self.draw_mask(0.4)
         floor_level = levels.noise_floor.median(dim=2, keepdim=True).values
-        loud_level = loud_level * (2 * floor_level / loud_level).clamp_max(1) ** (is_sparse * self.draw_uniform())
-        labels = crops.labels.where(has_bird[:, 0] & is_recorded[:, 0, ::LABEL_SIZE], 0)
-        return levels._replace(loud_level=loud_level), pool_labels(labels)
+        return loud_level * (2 * floor_level / loud_level).clamp_max(1) ** (is_sparse * self.draw_uniform())
+
+    def draw_cuts(self, labels: Tensor, has_bird: Tensor) -> Tensor:
+        """Draw a mask that leaves sounds without any background: a crop's events, or a span if it has no bird."""
+        start_s = self.draw_uniform(-1, 1)
+        in_span = (self.time_s > start_s) & (self.time_s < start_s + self.draw_uniform(0.5, 3))
+        return torch.where(has_bird, (labels != 0).repeat_interleave(LABEL_SIZE, dim=1)[:, None], in_span)
 
     def draw_reverberation(self) -> Tensor:
         """Draw the transfer function of a tail of unit energy that decays by 60 dB in 30 to 300 ms."""

@@ -49,17 +49,17 @@ def load_species(species: str) -> list[Recording]:
 def _load_sequences(directory: Path) -> list[Recording]:
     """Read `Annotation.xml`: sequences in samples of their file, and notes relative to their sequence."""
     sequences = defaultdict(list)
-    notes: dict[str | None, list[np.ndarray]] = defaultdict(list)
+    notes: dict[str | None, list[tuple]] = defaultdict(list)
     for sequence in ElementTree.parse(directory / "Annotation.xml").iter("Sequence"):
         name = sequence.findtext("WaveFileName")
         span = _read_span(sequence)
         sequences[name].append(span)
-        notes[name] += [span[0] + _read_span(note) for note in sequence.iter("Note")]
+        notes[name] += [(*(span[0] + _read_span(note)), note.findtext("Label")) for note in sequence.iter("Note")]
     return [
         Recording(
             path.name,
             read_audio(path, sample_rate=SAMPLE_RATE),
-            events=pd.DataFrame(notes[path.name], columns=TIME_COLUMNS),
+            events=pd.DataFrame(notes[path.name], columns=[*TIME_COLUMNS, "label"]),
             labelled_spans=pd.DataFrame(sequences[path.name], columns=TIME_COLUMNS),
         )
         for path in sorted(directory.glob("Wave/*.wav"))

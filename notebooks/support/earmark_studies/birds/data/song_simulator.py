@@ -29,13 +29,15 @@ def simulate_song(rng: Generator, duration_s: float) -> Recording:
 
 
 def simulate_steady_calls(rng: Generator, duration_s: float) -> Recording:
-    """Simulate isolated tones and harmonic stacks of up to 0.5 s, with a constant level and a flat or gliding pitch."""
+    """Simulate tones of up to 2.5 s and harmonic stacks of up to 0.5 s, at constant level, flat or gliding in pitch."""
     audio = _draw_log_uniform(rng, 1e-3, 0.1) * rng.standard_normal(round(duration_s * SAMPLE_RATE), np.float32)
     events = []
     onset_s = rng.uniform(0, 1)
     while onset_s + 0.5 < duration_s:
-        size = round(_draw_log_uniform(rng, 0.04, 0.5) * SAMPLE_RATE)
         is_tone = rng.random() < 0.35
+        size = round(
+            _draw_log_uniform(rng, 0.04, min(2.5, duration_s - onset_s - 0.01) if is_tone else 0.5) * SAMPLE_RATE
+        )
         start_hz = _draw_log_uniform(rng, 1200, 7000) if is_tone else _draw_log_uniform(rng, 450, 1400)
         pitch_hz = start_hz * np.linspace(1, 1 + rng.choice([0, rng.uniform(-0.35, 0.45)]), size)
         amplitudes = np.arange(1.0, 2 if is_tone else rng.integers(4, 13)) ** -rng.uniform(0, 1.2)
