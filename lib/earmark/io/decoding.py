@@ -193,7 +193,7 @@ class _FFmpegDecoder:
                 raise ValueError(f"{path} holds no samples")
             self.rate: float = first_frame.sample_rate
             self.channels = first_frame.layout.nb_channels
-            self.first_time_s = first_frame.time or 0
+            self.first_pts = first_frame.pts or 0
             stream = container.streams.audio[0]
             self.declared_count = round((stream.duration or 0) * (stream.time_base or 0) * self.rate)
             self.fixed_frame_size = 0
@@ -208,17 +208,19 @@ class _FFmpegDecoder:
             yield from _decode_to_temporary_file(self).decode(start)
             return
         with self._open_container() as container:
-            stream = container.streams.audio[0]
-            if is_far:
-                container.seek(start + round(self.first_time_s * self.rate), stream=stream)
             frames = self._decode_frames(container)
-            first_frames = list(itertools.islice(frames, 1))
-            position = round((first_frames[0].time - self.first_time_s) * self.rate) if is_far and first_frames else 0
-            for block in self._convert_frames(itertools.chain(first_frames, frames)):
+            position = 0
+            if is_far:
+                # FLAC's timestamps are sample indices. Seeking reaches a frame at or before `start`, if there is one.
+                container.seek(self.first_pts + start, stream=container.streams.audio[0])
+                first_frames = list(itertools.islice(frames, 1))
+                position = (first_frames[0].pts or 0) - self.first_pts if first_frames else start
+                frames = itertools.chain(first_frames, frames)
+            for block in self._convert_frames(frames):
                 if position + block.shape[1] > start:
                     yield block[:, max(start - position, 0) :]
                 position += block.shape[1]
-        self._check_length(position if first_frames else start)
+        self._check_length(position)
 
     def _check_length(self, frame_count: int) -> None:
         # Only the last frame of a FLAC stream is short, so then a larger declared length is the recorder's mistake.

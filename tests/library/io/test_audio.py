@@ -394,7 +394,7 @@ def test_blockwise_resampling_matches_one_call(write_file):
     np.testing.assert_allclose(read_audio(path, sample_rate=24_000), soxr.resample(noise, 44_100, 24_000), atol=1e-6)
 
 
-@pytest.mark.parametrize("container", ["W64", "FLAC", "MP3", "OGG"])
+@pytest.mark.parametrize("container", ["W64", "AIFF", "FLAC", "MP3", "OGG"])
 def test_spans_are_sample_exact(write_file, monkeypatch, container):
     monkeypatch.setattr("earmark.io.decoding._MAX_DISCARDED_SAMPLES", 20_000)
     path = write_file(encode_with_soundfile(NOISE, 16_000, container))
