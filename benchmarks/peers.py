@@ -26,12 +26,14 @@ from inputs import write_cage_file, write_mixture_file
 from torch import Tensor, nn
 
 from earmark.birds import detect, score_events
-from earmark.birds.features import FRAME_S
+from earmark.birds.features import BAND_COUNT, CLIP_FRAMES, FRAME_S
+from earmark.birds.models import DCRNN, Encoder
 from earmark.losses import cca_loss, compute_canonical_correlations
 from earmark.polyphony import count
 from earmark.polyphony.features import SAMPLE_RATE, SAMPLES, compute_log_mel
 from earmark.validation import check_choice
-from earmark_studies.birds.dcca.cpu_kernels import DCRNN, Encoder
+from earmark_studies.birds.dcca.cpu_kernels import enable_cpu_kernels
+from earmark_studies.birds.dcca.detectors import CROP_COUNT, CROP_FRAMES
 from earmark_studies.birds.dcca.probe import flatten_frames
 from earmark_studies.polyphony.data import mixing
 from earmark_studies.polyphony.data.catalog import load_stems
@@ -39,7 +41,7 @@ from earmark_studies.polyphony.data.simulator import simulate_stem
 
 MIN_DURATION_S = 6
 MIN_REPEATS = 3
-DROPOUT = 0.5  # the rate of the released classifiers
+DROPOUT = 0.2  # as in 03_dcca_vs_bdcca
 TEMPORARY_DIRECTORY = tempfile.TemporaryDirectory()
 rng = np.random.default_rng(0)
 
@@ -78,11 +80,11 @@ def build_training_step(model: nn.Module, compute_loss: Callable[[], Tensor]) ->
     return run_step
 
 
-def prepare_dcrnn_step() -> Comparison:
-    spectrograms = rng.standard_normal((32, 257, 375), np.float32)
-    labels = np.float32(rng.random((32, 375)) < 0.1)
-    model = DCRNN(dropout=DROPOUT)
-    keras_model = import_keras_models().build_dcrnn(DROPOUT)
+def prepare_dcrnn_step(band_count: int) -> Comparison:
+    spectrograms = rng.standard_normal((CROP_COUNT, band_count, CROP_FRAMES), np.float32)
+    labels = np.float32(rng.random((CROP_COUNT, CROP_FRAMES)) < 0.1)
+    model = enable_cpu_kernels(DCRNN(band_count, dropout=DROPOUT))
+    keras_model = import_keras_models().build_dcrnn(band_count, CROP_FRAMES, DROPOUT)
     parameter_count = sum(parameter.numel() for parameter in model.parameters())
     assert parameter_count == sum(np.prod(weight.shape) for weight in keras_model.trainable_weights)
 
@@ -93,10 +95,10 @@ def prepare_dcrnn_step() -> Comparison:
     return Comparison(build_training_step(model, compute_loss), run_baseline, "as many parameters")
 
 
-def prepare_bdcca_step() -> Comparison:
-    views = rng.standard_normal((2, 32, 375, 257), np.float32)
+def prepare_bdcca_step(clip_count: int) -> Comparison:
+    views = rng.standard_normal((2, clip_count, CLIP_FRAMES, BAND_COUNT), np.float32)
     keras_models = import_keras_models()
-    encoders = nn.ModuleList([Encoder(), Encoder()])
+    encoders = enable_cpu_kernels(nn.ModuleList([Encoder(), Encoder()]))
 
     def compute_embeddings() -> list[Tensor]:
         return [flatten_frames(encoder(torch.from_numpy(x).mT)) for encoder, x in zip(encoders, views, strict=True)]
@@ -105,7 +107,7 @@ def prepare_bdcca_step() -> Comparison:
     expected = -keras_models.compute_correlation_loss(np.hstack(embeddings))
     np.testing.assert_allclose(compute_canonical_correlations(*embeddings).norm(), expected, rtol=1e-3)
     run_earmark = build_training_step(encoders, lambda: cca_loss(*compute_embeddings()))
-    run_baseline = partial(keras_models.build_encoders().train_on_batch, list(views), np.zeros(32))
+    run_baseline = partial(keras_models.build_encoders().train_on_batch, list(views), np.zeros(clip_count))
     return Comparison(run_earmark, run_baseline, "the same correlations")
 
 
@@ -214,9 +216,19 @@ def prepare_scores(duration_s: float, event_count: int) -> Comparison:
 
 
 BENCHMARKS = {
-    "dcrnn": Benchmark(prepare_dcrnn_step, "DCRNN training step, 32 x 257 x 375", "Keras", "tensorflow"),
+    # The batches of 03_dcca_vs_bdcca: crops of a spectrogram or an embedding, and 8 clips, or 32 at the paper budget.
+    "dcrnn": Benchmark(partial(prepare_dcrnn_step, 257), "DCRNN training step, 24 x 257 x 48", "Keras", "tensorflow"),
+    "dcrnn-embedding": Benchmark(
+        partial(prepare_dcrnn_step, 50), "DCRNN training step, 24 x 50 x 48", "Keras", "tensorflow"
+    ),
     "bdcca": Benchmark(
-        prepare_bdcca_step, "b-DCCA training step, the same batch", "Keras, the release's loss", "tensorflow"
+        partial(prepare_bdcca_step, 8), "b-DCCA training step, 8 x 257 x 375", "Keras, the release's loss", "tensorflow"
+    ),
+    "bdcca-paper": Benchmark(
+        partial(prepare_bdcca_step, 32),
+        "b-DCCA training step, 32 x 257 x 375",
+        "Keras, the release's loss",
+        "tensorflow",
     ),
     "loss": Benchmark(prepare_loss, "cca_loss and its gradient, 12,000 x 50", "cca-zoo", "cca_zoo"),
     "detect": Benchmark(prepare_detect, "detect, 10 minutes", "librosa, Keras DCRNN", "tensorflow"),

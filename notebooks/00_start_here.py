@@ -199,7 +199,7 @@ if prepare_dataset("finch-pairs", download=download) and prepare_dataset("esc10"
 # | [07_beyond](birds/07_beyond.ipynb) | Training: our own detector |
 # | [08_detect](birds/08_detect.ipynb) | Find the calls in your own recordings |
 # | [09_finetune](birds/09_finetune.ipynb) | Training: adapt the shipped detector to your bird |
-# | [10_balancing_runs](birds/10_balancing_runs.ipynb) | Training: one cell of the balancing map |
+# | [balancing_cell](batch/balancing_cell.ipynb) | Training: one cell of the balancing map |
 # | [11_general_detector](birds/11_general_detector.ipynb) | Training: the shipped detector, and its false alarms |
 #
 # | Polyphony | |

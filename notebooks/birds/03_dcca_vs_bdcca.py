@@ -18,8 +18,8 @@
 # # DCRNN, DCCA and b-DCCA
 #
 # Labels are scarce, but a microphone and the birds' accelerometers record for hours. Can the unlabelled pairs teach a
-# better detector for the microphone alone? This notebook trains the four rows of Kumar et al.'s Table 1,
-# following their Algorithm 1 step by step, and one row of ours, fb-DCCA.
+# better detector for the microphone alone? This notebook trains the four rows of Kumar et al.'s Table 1, following
+# their Algorithm 1 step by step. Our variants and controls come after that.
 #
 # **Reads** the simulated cage, [your own directory](../../docs/own-audio.md), or what it fetches: `finch-pairs` (Gu et
 # al., Apache-2.0), `finch-song` (Koch et al., MIT) or the paper's `tworadiobirds`. **Writes** a run directory under
@@ -29,11 +29,13 @@
 dataset = "simulated"  # or "finch-pairs", "finch-pairs-constructed", "finch-song", "tworadiobirds", a directory
 budget = "quick"  # or "standard", "paper"
 condition = "clean"  # or "noisy", "very-noisy"
+methods = "DCRNN DCRNN* DCCA b-DCCA fb-DCCA teacher-labels"  # also "DCCA-top5", "untrained", "end-to-end"
 seed = 0
 device = "auto"  # or "cpu", "cuda"
 output_dir = ""  # empty: runs/birds/<dataset>-<budget>
 overwrite = False  # replace a finished run of the same name
-methods = "DCRNN DCRNN* DCCA b-DCCA fb-DCCA"  # also "teacher-labels", "untrained", "end-to-end"
+
+# A first reading needs none of these options, which docs/runs.md explains.
 bins = 10  # B in Eq. 4
 mapping = "count"  # or "sqrt", "square", "softplus"; "labels" bins the simulator's clips by their true labels
 labelled_percent = 100  # of the training audio
@@ -47,131 +49,76 @@ dropout = 0.2  # of the GRU's input, in steps of 0.1
 ignore = ""  # your own directory only: labels to leave out, such as "n,-"
 
 # %% tags=["definition"]
-import math
 from dataclasses import replace
 from functools import partial
 
-import matplotlib.pyplot as plt
 import pandas as pd
-import seaborn as sns
 import torch
-from sklearn.decomposition import PCA
+from scipy.stats import entropy
 from torch import nn
 
-from earmark.birds.annotations.reader import split_labels
 from earmark.birds.features import BAND_COUNT, CLIP_FRAMES, split_clips
-from earmark.birds.models import EMBEDDING_SIZE, compute_embedding
-from earmark.io.tables import read_csv
+from earmark.birds.models import DCRNN, EMBEDDING_SIZE, Encoder, compute_embedding
 from earmark.losses import cca_loss
-from earmark.training import count_parameters, select_device, train_model
 from earmark_studies import plots
-from earmark_studies.birds import results
-from earmark_studies.birds.data.catalog import get_dataset, load_folds
-from earmark_studies.birds.dcca import blocks
-from earmark_studies.birds.dcca.cpu_kernels import DCRNN, Encoder
-from earmark_studies.birds.dcca.detectors import (
-    CROP_COUNT,
-    CROP_FRAMES,
-    Detector,
-    collect_weights,
-    create_detection_loss,
-)
-from earmark_studies.birds.dcca.probe import compute_probe_validation_score, flatten_frames
+from earmark_studies.birds import figures, results
+from earmark_studies.birds.dcca.blocks import PairedClips, list_full_clips
+from earmark_studies.birds.dcca.detectors import Detector, Trainer, create_detection_loss
+from earmark_studies.birds.dcca.probe import compute_probe_scores, flatten_frames
 from earmark_studies.birds.experiments import PaperExperiment
-from earmark_studies.birds.methods import METHODS, find_unsupported_methods, get_palette
-from earmark_studies.birds.results import build_cost_tables, measure_cost
+from earmark_studies.birds.methods import METHODS, select_methods
 from earmark_studies.runs import format_caption
-from earmark_studies.spec_augment import apply_spec_augment
 
 # %%
 experiment = PaperExperiment.from_namespace(globals())  # raises ValueError for an invalid parameter
-writer = experiment.create_writer()
 settings = experiment.sizes
-torch_device = select_device(device)
+trainer = Trainer(experiment)  # runs Adam, keeps the best checkpoint, and records each training
+train_network = trainer.train_network
 title = plots.escape_math(f"{format_caption(dataset, budget)}, {condition}")
-palette = get_palette(METHODS)
 plots.use_style()
 
 # %% [markdown]
-# ## The folds
+# ## The data
 #
-# Audio is split by recording or by time before anything else. The validation blocks select each network's checkpoint
-# and threshold. The test blocks are used once, at the end. `finch-pairs` has two folds, whose test counts are pooled.
+# The audio is split by recording or by time before anything else. A *fold* is one such split, and a *block* is a span
+# of one recording, with both spectrograms and its labels. The validation blocks select each network's checkpoint and
+# threshold, and the test blocks are used once, at the end. A method that the data cannot support is skipped.
 
 # %%
-scene = {"vocal_share": vocal_percent / 100, "wing_flaps": wing_flaps}
-folds = load_folds(dataset, condition, settings.minutes, ignore=split_labels(ignore), **scene)
-if split != "time":
-    folds = blocks.split_randomly(folds, copy=split == "copied", seed=seed)
-folds = [blocks.truncate_training_blocks(fold, labelled_percent) for fold in folds]
-for fold in folds:
-    blocks.check_labels(fold)
+folds = experiment.load_folds()
+selected, skipped = select_methods(methods.split(), folds[0].list_resources())
+if trainer.writer.is_finished():
+    selected = []
+    print("This run is finished. Set overwrite = True to replace it.")
+uses_unlabelled = any("unlabelled" in METHODS[name].requires for name in selected)
 pd.DataFrame([fold.get_durations() for fold in folds], index=range(1, len(folds) + 1)).rename_axis("seconds in fold")
 
 # %% [markdown]
-# DCRNN* needs accelerometers, and Algorithm 1 needs unlabelled clips too. A row that the data cannot support is
-# skipped, and the run records why. A finished run is not trained again.
+# ## The detector
+#
+# The DCRNN (Sec. 5.1) gives each frame a probability of being vocal. Its convolutions pool over bands and never over
+# time, so each of a clip's 375 frames keeps its own output. The shapes are (channels, frames, bands) up to the GRU,
+# whose two directions are multiplied before the last layer.
 
 # %%
-skipped = find_unsupported_methods(methods.split(), folds[0].list_resources())
-selected = [name for name in dict.fromkeys(methods.split()) if name not in skipped]
-if not selected:
-    raise ValueError(f"{methods} cannot be trained, as {' and '.join(dict.fromkeys(skipped.values()))}")
-for name, reason in skipped.items():
-    print(f"{name} is skipped, as {reason}.")
-if writer.is_finished():
-    selected = []
-print(f"Training {', '.join(selected)}." if selected else "This run is finished. Set overwrite = True to replace it.")
-uses_unlabelled = any("unlabelled" in METHODS[name].requires for name in selected)
+figures.describe_layers(DCRNN(width=settings.width), torch.zeros(1, BAND_COUNT, CLIP_FRAMES))
 
 # %% [markdown]
-# ## DCRNN and DCRNN*
-#
-# The supervised detector (Sec. 5.1) gives each frame a probability, and trains on binary cross-entropy. DCRNN's input
-# is the microphone. DCRNN* is the same network on the accelerometers, so it is a reference and not a competitor.
-
-# %%
-layers = ["3 convolutions,\npooled over bands", "Bidirectional\nGRU", "Dense,\nsigmoid"]
-plots.draw_diagram(["Spectrogram,\n257 bands", *layers, "Probability of\neach frame"])
-print(f"{count_parameters(DCRNN(width=settings.width)):,} trainable parameters")
-
-# %%
-histories = []
-costs = {}  # for each method and network, the cost in each fold
-
-
-def train_network(method, network, model, compute_loss, validate, steps):
-    """Train a "detector" or "encoders" network, and keep the checkpoint with the highest `validate()`."""
-    is_detector = network == "detector"
-    learning_rate = settings.detector_rate if is_detector else settings.encoder_rate
-    options = {"validation_count": min(8, math.ceil(steps / 20)), "label": f"{method} {network}", "validate": validate}
-    checkpoint_path = writer.create_checkpoint_path()
-    history = train_model(
-        model, compute_loss, steps=steps, learning_rate=learning_rate, checkpoint_path=checkpoint_path, **options
-    )
-    histories.append(history.assign(method=method, network=network))
-    batch_shape = (CROP_COUNT, CROP_FRAMES) if is_detector else (settings.encoder_clips, CLIP_FRAMES)
-    costs.setdefault((method, network), []).append(measure_cost(history, *batch_shape))
+# It trains on the binary cross-entropy of the labelled frames. The row DCRNN takes the microphone. DCRNN* is the same
+# network on the accelerometers: no competitor, as birds seldom wear them, but the *teacher* of Algorithm 1.
 
 
 # %%
-def train_detector(method, fold, view, bands=BAND_COUNT, steps=settings.detector_steps):
-    """Train a DCRNN on `view(block)`, which has `bands` rows."""
+def train_detector(method, fold, view, band_count=BAND_COUNT):
+    """Train a DCRNN on `view(block)`, which has `band_count` rows."""
     torch.manual_seed(seed)
-    model = DCRNN(bands, width=settings.width, dropout=dropout).to(torch_device)
-    detector = Detector(model, view, fold)
-    compute_loss = create_detection_loss(model, fold, view)
-    train_network(method, "detector", model, compute_loss, detector.compute_validation_score, steps)
-    return detector
+    model = DCRNN(band_count, width=settings.width, dropout=dropout).to(trainer.device)
+    return trainer.fit_detector(method, Detector(model, view, fold))
 
 
-# %%
 detectors = {}  # for each method, a Detector for each fold
-detector_inputs = {}  # for the methods that `detect` can load, how it computes their input
-spectrogram_input = {"name": "spectrogram", "max_hz": get_dataset(dataset).max_hz}
 if "DCRNN" in selected:
     detectors["DCRNN"] = [train_detector("DCRNN", fold, lambda block: block.mic) for fold in folds]
-    detector_inputs["DCRNN"] = spectrogram_input
 if "DCRNN*" in selected or uses_unlabelled:
     detectors["DCRNN*"] = [train_detector("DCRNN*", fold, lambda block: block.acc) for fold in folds]
 
@@ -179,23 +126,28 @@ if "DCRNN*" in selected or uses_unlabelled:
 # ## Algorithm 1
 #
 # DCCA trains an encoder for each sensor so that their outputs correlate ([02_cca](02_cca.ipynb)), and needs no labels.
-# But most frames are silent, so its batches hold few calls. b-DCCA lets DCRNN* estimate how vocal each unlabelled clip
-# is, sorts the clips into bins by that, and draws from all bins equally.
+# But most frames are silent, so its batches hold few calls. b-DCCA lets the teacher estimate how vocal each unlabelled
+# clip is, sorts the clips into bins by that, and draws from all bins equally.
 
 # %%
-stages = ["Unlabelled\nclips", "DCRNN* counts\nvocal frames", "Bins,\nEq. 4", "Balanced\nbatch"]
+stages = ["Unlabelled\nclips", "Teacher counts\nvocal frames", "Bins,\nEq. 4", "Balanced\nbatch"]
 plots.draw_diagram(*([*stages, f"{view}\nencoder", "Correlation,\nEq. 5"] for view in ("Microphone", "Accelerometer")))
 
 # %% [markdown]
-# **Steps 1 to 3.** Cut the unlabelled audio into 4 s clips. DCRNN*, the teacher, gives each frame a probability
-# $\hat y^a_t$, and
+# ### Steps 1 to 3: count each clip's vocal frames
 #
-# $$m = \sum_t [\hat y^a_t > 0.6]$$
+# The teacher gives each frame of a 4 s clip a probability $\hat y^a_t$, and
 #
-# counts a clip's vocal frames. That is the mapping `count`; the others are the paper's future work (Sec. 8).
+# $$m = \sum_t [\hat y^a_t > 0.6].$$
+#
+# That is the mapping `count`. The paper's future work (Sec. 8) is to try others.
 
 # %% tags=["definition"]
 TEACHER_THRESHOLD = 0.6
+
+
+def predict_clip_logits(teacher):
+    return torch.cat([split_clips(teacher.predict_logits(block)) for block in teacher.fold.unlabelled])
 
 
 def count_vocal_frames(logits):
@@ -209,21 +161,21 @@ MAPPINGS = {  # from (clips, frames) logits to each clip's m
     "softplus": lambda logits: nn.functional.softplus(logits).sum(dim=1),
 }
 
-
-# %% tags=["definition"]
-def predict_clip_logits(teacher):
-    return torch.cat([split_clips(teacher.predict_logits(block)) for block in teacher.fold.unlabelled])
-
-
 # %%
 if uses_unlabelled:
-    unlabelled_clips = [blocks.list_full_clips(fold.unlabelled) for fold in folds]
-    true_labels = [torch.stack([clip.vocal for clip in clips]) for clips in unlabelled_clips]
+    unlabelled_clips = [PairedClips(list_full_clips(fold.unlabelled), trainer.device) for fold in folds]
     teacher_logits = [predict_clip_logits(teacher) for teacher in detectors["DCRNN*"]]
-    print("{} unlabelled clips of {} frames".format(*teacher_logits[0].shape))
+    example_clip = figures.find_example_clip(folds[0].validation)
+    probability = detectors["DCRNN*"][0].predict_probability([example_clip])
+    figures.draw_predictions(example_clip, probability, TEACHER_THRESHOLD, title=f"A validation clip: {title}")
 
 # %% [markdown]
-# **Step 4.** With $M$ the largest $m$, a clip goes to one of $B$ bins:
+# The teacher follows the calls, which are plain in the accelerometers and faint in the microphone. It ignores the
+# simulator's wing flaps, the stripes that fill every band of both sensors.
+#
+# ### Step 4: sort the clips into bins
+#
+# With $M$ the largest $m$, a clip goes to one of $B$ bins:
 #
 # $$n = \left\lceil \frac{m}{M} B \right\rceil \qquad \text{(Eq. 4)}$$
 
@@ -231,20 +183,20 @@ if uses_unlabelled:
 # %% tags=["definition"]
 def assign_bins(m, bin_count):
     """Return each clip's bin n, from 1 to `bin_count`. Clips with m = 0 join bin 1."""
-    if bin_count < 1:
-        raise ValueError(f"bin_count must be at least 1, not {bin_count}")
     if not m.any():
         raise ValueError(
             "The teacher found no vocal frame in the unlabelled clips, so M = 0 and Eq. 4 is undefined. "
-            "Train the accelerometer's detector for longer, or give unlabelled audio that holds calls"
+            "Raise detector_steps, or give unlabelled audio that holds calls"
         )
     return (m.double() * bin_count / m.max()).ceil().long().clamp(1, bin_count)
 
 
 # %% [markdown]
-# **Steps 5 and 6.** A batch draws bins uniformly, so a clip in a bin of $N_n$ clips has probability
-# $\propto 1 / N_n$. A bin is *thin* if it holds less than an equal share of the clips. Its clips are drawn often, so
-# SpecAugment masks them. Plain DCCA is the same sampler with one bin: that is the only difference between the two.
+# ### Steps 5 and 6: draw from all bins equally
+#
+# A clip in a bin of $N_n$ clips then has probability $\propto 1 / N_n$. A bin is *thin* if it holds less than an equal
+# share of the clips. Its clips are drawn often, so SpecAugment masks a span of their bands and of their frames. Plain
+# DCCA is the same sampler with one bin: that is the only difference between the two.
 
 
 # %% tags=["definition"]
@@ -260,45 +212,157 @@ class BalancedSampler:
 
     def load_views(self, indices):
         """Return the microphone's and the accelerometers' (clips, bands, frames) spectrograms."""
-        views = self.clips.load_views(indices)
-        thin_rows = self.is_thin[indices].nonzero()[:, 0].to(views[0].device, non_blocking=True)
-        for view in views:  # separate masks, as a shared mask would itself be a correlation to learn
-            view[thin_rows] = apply_spec_augment(view[thin_rows], probability=1)
-        return views
+        return self.clips.load_views(indices, is_masked=self.is_thin[indices])
 
 
 # %%
-def compute_clip_bins(method, fold_index):
-    if method in ("DCCA", "fb-DCCA"):
-        return torch.ones(len(unlabelled_clips[fold_index]), dtype=int)
+def compute_clip_bins(fold_index):
     if mapping == "labels":
-        return assign_bins(true_labels[fold_index].sum(dim=1), bins)
+        return assign_bins(unlabelled_clips[fold_index].vocal.sum(dim=1), bins)
     return assign_bins(MAPPINGS[mapping](teacher_logits[fold_index]), bins)
 
 
-def create_sampler(method, fold_index):
-    clips = blocks.PairedClips(unlabelled_clips[fold_index], torch_device)
-    return BalancedSampler(clips, compute_clip_bins(method, fold_index))
+def create_sampler(fold_index, *, is_balanced):
+    clips = unlabelled_clips[fold_index]
+    return BalancedSampler(clips, compute_clip_bins(fold_index) if is_balanced else torch.ones(len(clips), dtype=int))
 
 
 # %%
 if "b-DCCA" in selected:
     torch.manual_seed(seed)
-    clip_bins = compute_clip_bins("b-DCCA", 0)
-    drawn_bins = {name: clip_bins[create_sampler(name, 0).draw_indices(5000)] for name in ("DCCA", "b-DCCA")}
-    bars = {"discrete": True, "multiple": "dodge", "stat": "percent", "common_norm": False, "shrink": 0.8}
-    ax = sns.histplot(pd.DataFrame(drawn_bins), palette=palette, **bars)
-    ax.set(xlabel="Bin, from silent to most vocal", ylabel="Clips drawn (%)", title=f"Fig. 3, the bins: {title}")
-    plt.show()
+    samplers = {"DCCA": create_sampler(0, is_balanced=False), "b-DCCA": create_sampler(0, is_balanced=True)}
+    draws = {name: sampler.draw_indices(5000) for name, sampler in samplers.items()}
+    figures.draw_bins({name: compute_clip_bins(0)[draws[name]] for name in draws}, title=f"Fig. 3, the bins: {title}")
+    first_batches = {name: sampler.load_views(draws[name][:8])[1] for name, sampler in samplers.items()}
+    figures.draw_batches(first_batches, title=f"The accelerometers in one batch of each sampler: {title}")
 
 # %% [markdown]
-# DCCA's bars are the sizes of the bins; b-DCCA's are level over the bins that hold a clip.
+# DCCA's bars are the sizes of the bins, and b-DCCA's are level over the bins that hold a clip. Its batch has more
+# calls, and blank stripes where SpecAugment masked a clip. The paper credits its gain to the higher entropy of vocal
+# and silent frames in such a batch. That is 1 bit if half of the frames are vocal.
+
+
+# %%
+def measure_batch_entropy(method, fold_index):
+    """Count by the true labels in the simulator, and otherwise by the teacher's."""
+    is_vocal = teacher_logits[fold_index].sigmoid() > TEACHER_THRESHOLD
+    is_vocal = unlabelled_clips[fold_index].vocal if dataset == "simulated" else is_vocal
+    torch.manual_seed(0)
+    indices = create_sampler(fold_index, is_balanced=method == "b-DCCA").draw_indices(1000 * settings.encoder_clips)
+    vocal_fractions = is_vocal.float().mean(dim=1)[indices].view(1000, -1).mean(dim=1)
+    return method, fold_index + 1, entropy([vocal_fractions, 1 - vocal_fractions], base=2).mean()
+
+
+rows = [measure_batch_entropy(name, i) for name in ("DCCA", "b-DCCA") if name in selected for i in range(len(folds))]
+batches = pd.DataFrame(rows, columns=["method", "fold", "entropy_bits"])
+batches.astype({"entropy_bits": float}).round(1)
+
+# %% [markdown]
+# ### Step 7: train the encoders
 #
-# ### fb-DCCA: balance frames, not clips (ours)
+# Each sensor has an encoder $f_\theta$. It treats the 257 bands as channels and convolves over time alone, so each
+# frame becomes 50 numbers. The shapes are (channels, 1, frames).
+
+# %%
+figures.describe_layers(Encoder(), torch.zeros(1, BAND_COUNT, CLIP_FRAMES))
+
+# %% [markdown]
+# Both are trained to maximise $\mathrm{corr}(f_{\theta_1}(X^m), f_{\theta_2}(X^a))$ (Eq. 5), with each frame of the
+# batch as one sample. Every method starts from the same weights and takes the same number of steps.
+
+
+# %% tags=["definition"]
+def create_encoders(seed):
+    torch.manual_seed(seed)
+    return nn.ModuleDict({"mic": Encoder(), "acc": Encoder()})
+
+
+def embed_batch(pair, sampler, indices):
+    """Return H1 and H2, each (frames, 50)."""
+    mic_clips, acc_clips = sampler.load_views(indices)
+    return flatten_frames(pair["mic"](mic_clips)), flatten_frames(pair["acc"](acc_clips))
+
+
+def compute_correlation_loss(pair, sampler, clip_count, top=None):
+    return cca_loss(*embed_batch(pair, sampler, sampler.draw_indices(clip_count)), top=top)
+
+
+def create_embedding_view(pair):
+    return lambda block: compute_embedding(pair["mic"], block.mic)
+
+
+# %% [markdown]
+# Correlation can keep rising while an encoder loses the calls, so it cannot select the checkpoint. A *linear probe*
+# can: we fit a logistic regression to the embedding of the training frames, and take its average precision on the
+# validation frames.
+
+
+# %%
+def train_encoders(method, fold_index, compute_loss=compute_correlation_loss, **loss_options):
+    pair = create_encoders(seed).to(trainer.device)
+    sampler = create_sampler(fold_index, is_balanced=method == "b-DCCA")
+    compute_batch_loss = partial(compute_loss, pair, sampler, settings.encoder_clips, **loss_options)
+
+    def validate():
+        return compute_probe_scores(create_embedding_view(pair), folds[fold_index])["validation"]
+
+    train_network(method, "encoders", pair, compute_batch_loss, validate, settings.encoder_steps)
+    return pair
+
+
+encoders = {}  # for each method, a pair for each fold
+for method in ("DCCA", "b-DCCA"):
+    if method in selected:
+        encoders[method] = [train_encoders(method, fold_index) for fold_index in range(len(folds))]
+
+# %% [markdown]
+# A quick run ends before the methods part, so these are the curves of **recorded** runs, in a simulated cage with rare
+# calls and wing flaps. Each line is a seed.
+
+# %%
+recorded_runs = results.load_study("balancing-detector")
+curves = recorded_runs.read_table("training", "seed", "wing_flaps").query("wing_flaps")
+figures.draw_encoder_curves(curves, title=f"Recorded: {recorded_runs.caption}")
+
+# %% [markdown]
+# The correlation rises in every run, and the probe's score does not follow it.
+# [06_when_it_helps](06_when_it_helps.ipynb) shows what the encoders learn instead.
 #
-# This is in neither the paper nor its release. Even a clip of the top bin is mostly silence, and drawing the few such
-# clips often discards most of the audio. Frame-balanced DCCA draws clips uniformly, as DCCA does, and weights each
-# frame in the means and covariances of the loss. With $\bar y$ the batch's mean of the teacher's probabilities,
+# ### Steps 9 and 10: embed the labelled audio
+#
+# The microphone encoder's output $H_1$ is the embedding. We compress it with a logarithm, as we do spectrograms. From
+# here on the accelerometers are not used.
+
+# %%
+if "b-DCCA" in encoders:
+    embedding = compute_embedding(encoders["b-DCCA"][0]["mic"], example_clip.mic)
+    figures.draw_embedding(example_clip, embedding, title=f"b-DCCA on the same clip: {title}")
+
+# %% [markdown]
+# Dark is a high output. The detector has to tell the calls from the wing flaps by these 50 rows alone.
+#
+# ## Detection from the embedding
+#
+# A DCRNN is trained on $H_1$ in place of the spectrogram (Sec. 5.3), with the encoder frozen. That completes the paper.
+
+
+# %%
+def train_embedding_detectors(method):
+    views = map(create_embedding_view, encoders[method])
+    return [train_detector(method, fold, view, EMBEDDING_SIZE) for fold, view in zip(folds, views, strict=True)]
+
+
+for method in encoders:
+    detectors[method] = train_embedding_detectors(method)
+
+# %% [markdown]
+# ## Beyond the paper
+#
+# ### Two other remedies for rare calls
+#
+# **fb-DCCA** balances frames, not clips. Even a clip of the top bin is mostly silence, and drawing the few such clips
+# often discards most of the audio. So fb-DCCA draws clips uniformly, and weights each frame in the means and
+# covariances of the loss. With $\bar y$ the batch's mean of the teacher's probabilities,
 #
 # $$w_t = (1 - \hat y^a_t) + \hat y^a_t \min\left(\frac{1 - \bar y}{\bar y}, 99\right),$$
 #
@@ -309,141 +373,38 @@ MAX_VOCAL_WEIGHT = 99
 
 
 def compute_frame_weights(probability):
-    """Map the teacher's probabilities for a batch, with its frames on the last axis, to w."""
-    vocal_share = probability.mean(dim=-1, keepdim=True)
-    vocal_weight = ((1 - vocal_share) / vocal_share).clamp(1, MAX_VOCAL_WEIGHT)
+    """Map the teacher's probability for each frame of a batch to w."""
+    vocal_fraction = probability.mean()
+    vocal_weight = ((1 - vocal_fraction) / vocal_fraction).clamp(1, MAX_VOCAL_WEIGHT)
     return (1 - probability) + probability * vocal_weight
 
 
-# %% [markdown]
-# **Step 7.** Train both encoders to maximise $\mathrm{corr}(f_{\theta_1}(X^m), f_{\theta_2}(X^a))$ (Eq. 5), with each
-# frame as a sample. All three methods start from the same weights and take the same number of steps.
-
-
-# %% tags=["definition"]
-def create_encoders(seed):
-    torch.manual_seed(seed)
-    return nn.ModuleDict({"mic": Encoder(), "acc": Encoder()})
-
-
-def compute_correlation_loss(pair, sampler, clip_count, frame_probability=None):
-    """Return Eq. 5's loss for one batch; with the teacher's `frame_probability` for every clip, fb-DCCA's."""
+def compute_frame_balanced_loss(pair, sampler, clip_count, logits):
     indices = sampler.draw_indices(clip_count)
-    mic_clips, acc_clips = sampler.load_views(indices)
-    weights = None if frame_probability is None else compute_frame_weights(frame_probability[indices].flatten())
-    return cca_loss(flatten_frames(pair["mic"](mic_clips)), flatten_frames(pair["acc"](acc_clips)), weights=weights)
+    weights = compute_frame_weights(logits[indices].sigmoid().flatten())
+    return cca_loss(*embed_batch(pair, sampler, indices), weights=weights)
 
 
 # %% [markdown]
-# Correlation on held-out audio can stay high while an encoder loses the calls, so it cannot select the checkpoint.
-# Like every detector, an encoder keeps the checkpoint with the highest average precision on the validation frames. For
-# an encoder that is the score of a *linear probe*: a logistic regression on its embedding of the training frames.
-
+# **DCCA-top5** is plain DCCA on its five largest correlations, in place of all 50. It needs no teacher.
 
 # %%
-def train_encoders(method, fold_index):
-    fold = folds[fold_index]
-    pair = create_encoders(seed).to(torch_device)
-    sampler = create_sampler(method, fold_index)
-    frame_probability = teacher_logits[fold_index].sigmoid() if method == "fb-DCCA" else None
-    compute_loss = partial(compute_correlation_loss, pair, sampler, settings.encoder_clips, frame_probability)
-    validate = partial(compute_probe_validation_score, lambda block: compute_embedding(pair["mic"], block.mic), fold)
-    train_network(method, "encoders", pair, compute_loss, validate, settings.encoder_steps)
-    return pair
-
-
-# %%
-encoders = {}  # for each method, a pair for each fold
-for method in ("DCCA", "b-DCCA", "fb-DCCA"):
-    if method in selected:
-        encoders[method] = [train_encoders(method, fold_index) for fold_index in range(len(folds))]
-
-# %%
-if encoders:
-    curves = pd.concat(histories, ignore_index=True).query("network == 'encoders'").eval("correlation = -loss")
-    fig, (left, right) = plt.subplots(1, 2)
-    style = {"x": "step", "hue": "method", "palette": palette, "errorbar": None, "marker": "o"}
-    sns.lineplot(curves, y="correlation", ax=left, **style)
-    sns.lineplot(curves, y="validation", legend=False, ax=right, **style)
-    left.set(xlabel="Step", ylabel=f"Training correlation (of {EMBEDDING_SIZE})")
-    right.set(xlabel="Step", ylabel="Validation average precision")
-    fig.suptitle(f"Training the encoders: {title}")
+if "fb-DCCA" in selected:
+    encoders["fb-DCCA"] = [
+        train_encoders("fb-DCCA", fold_index, compute_frame_balanced_loss, logits=logits)
+        for fold_index, logits in enumerate(teacher_logits)
+    ]
+    detectors["fb-DCCA"] = train_embedding_detectors("fb-DCCA")
+if "DCCA-top5" in selected:
+    encoders["DCCA-top5"] = [train_encoders("DCCA-top5", fold_index, top=5) for fold_index in range(len(folds))]
+    detectors["DCCA-top5"] = train_embedding_detectors("DCCA-top5")
 
 # %% [markdown]
-# A higher correlation does not imply a better encoder: it can come from memorised clips, or from a shared sound that is
-# not a call. The probe's score tells the two apart.
+# ### Two controls
 #
-# The paper credits its gain to batches of higher entropy over vocal and silent frames. Here is that entropy, as the
-# mean of 1,000 batches: by the true labels in the simulator, and otherwise by the teacher's.
-
-
-# %%
-def estimate_batch_entropy(method, fold_index):
-    teacher_labels = teacher_logits[fold_index].sigmoid() > TEACHER_THRESHOLD
-    labels = true_labels[fold_index] if dataset == "simulated" else teacher_labels
-    torch.manual_seed(0)
-    indices = create_sampler(method, fold_index).draw_indices(1000 * settings.encoder_clips)
-    vocal_shares = labels.float().mean(dim=1)[indices].view(1000, -1).mean(dim=1)
-    entropy_bits = torch.distributions.Bernoulli(vocal_shares).entropy().mean().item() / math.log(2)
-    return {"method": method, "fold": fold_index + 1, "entropy_bits": entropy_bits}
-
-
-unweighted = [name for name in encoders if name != "fb-DCCA"]
-batches = pd.DataFrame(estimate_batch_entropy(name, index) for name in unweighted for index in range(len(folds)))
-if unweighted:
-    print(batches.round(1).to_string(index=False))
-
-# %% [markdown]
-# **Step 9.** The microphone encoder's output $H_1$ is the embedding, which we compress with a logarithm as we do
-# spectrograms. Here are validation frames, on the two directions in which it varies most. What both sensors share
-# is not only calls: wing flaps correlate just as well.
-
-
-# %%
-def draw_embedding(ax, encoder, shown_blocks):
-    h1 = compute_embedding(encoder, blocks.concatenate_blocks(shown_blocks, "mic")).T
-    frames = pd.DataFrame(PCA(2, random_state=0).fit_transform(h1), columns=["First component", "Second component"])
-    frames["frame"] = ["vocal" if vocal else "silent" for vocal in blocks.concatenate_blocks(shown_blocks, "vocal")]
-    style = {"hue": "frame", "palette": {"silent": "0.7", "vocal": "C3"}, "s": 9, "linewidth": 0}
-    style["legend"] = ax.get_subplotspec().is_last_col()
-    sns.scatterplot(frames.sort_values("frame"), x="First component", y="Second component", ax=ax, **style)
-
-
-# %%
-if encoders:
-    fig, axes = plt.subplots(1, len(encoders), figsize=(9, 3.6), squeeze=False)
-    for ax, (method, pairs) in zip(axes[0], encoders.items(), strict=True):
-        draw_embedding(ax, pairs[0]["mic"], folds[0].validation[:2])
-        ax.set_title(method)
-    sns.move_legend(ax, "upper left", bbox_to_anchor=(1, 1))
-    fig.suptitle(f"Embeddings: {title}")
-
-# %% [markdown]
-# ## Detection from the embeddings
-#
-# A DCRNN is trained on $H_1$ in place of the spectrogram (Sec. 5.3), with the encoder frozen. From here on the
-# accelerometers are not used. The `untrained` control keeps the encoder at its random initial weights.
-
-# %%
-stages = ["Microphone\nspectrogram", "Encoder,\nfrozen", "Embedding,\n50 dimensions", "DCRNN"]
-plots.draw_diagram([*stages, "Probability of\neach frame"])
-
-
-# %%
-def train_embedding_detector(method, fold, pair):
-    return train_detector(method, fold, lambda block: compute_embedding(pair["mic"], block.mic), EMBEDDING_SIZE)
-
-
-if "untrained" in selected:
-    encoders["untrained"] = [create_encoders(seed).to(torch_device).eval() for _ in folds]
-for method, pairs in encoders.items():
-    detectors[method] = [train_embedding_detector(method, fold, pair) for fold, pair in zip(folds, pairs, strict=True)]
-    detector_inputs[method] = spectrogram_input
-
-# %% [markdown]
-# If the teacher is good enough to balance by, why not train on its labels? The control `teacher-labels` is the DCRNN on
-# the microphone's spectrogram, trained on the labelled audio and on the unlabelled audio with the teacher's labels. It
-# takes as many steps as an encoder and its detector together.
+# If the teacher is good enough to balance by, why not train on its labels? **`teacher-labels`** is the DCRNN on the
+# microphone's spectrogram, with the same number of steps, but its training audio includes the unlabelled blocks with
+# the teacher's labels. **`untrained`** asks what CCA adds at all: its encoder keeps its random initial weights.
 
 
 # %%
@@ -453,33 +414,36 @@ def train_on_teacher_labels(teacher):
         for block in teacher.fold.unlabelled
     ]
     fold = replace(teacher.fold, train=teacher.fold.train + pseudo_labelled)
-    steps = settings.encoder_steps + settings.detector_steps
-    return train_detector("teacher-labels", fold, lambda block: block.mic, steps=steps)
+    return train_detector("teacher-labels", fold, lambda block: block.mic)
 
 
 if "teacher-labels" in selected:
     detectors["teacher-labels"] = [train_on_teacher_labels(teacher) for teacher in detectors["DCRNN*"]]
-    detector_inputs["teacher-labels"] = spectrogram_input
+if "untrained" in selected:
+    encoders["untrained"] = [create_encoders(seed).to(trainer.device).eval() for _ in folds]
+    detectors["untrained"] = train_embedding_detectors("untrained")
 
 # %% [markdown]
-# The paper's future work (Sec. 8) is one model trained on both objectives at once. `end-to-end` adds the mean canonical
+# ### The paper's future work
+#
+# Sec. 8 proposes one model that is trained on both objectives at once. **`end-to-end`** adds the mean canonical
 # correlation of a balanced batch to the detection loss. It takes a detector's number of steps, and in them draws as
 # many unlabelled clips as b-DCCA does.
 
 
 # %%
 def train_end_to_end(fold_index, fold):
-    pair = create_encoders(seed).to(torch_device)
-    sampler = create_sampler("b-DCCA", fold_index)
-    model = nn.Sequential(pair["mic"], DCRNN(EMBEDDING_SIZE, width=settings.width, dropout=dropout)).to(torch_device)
+    pair = create_encoders(seed)
+    model = nn.Sequential(pair["mic"], DCRNN(EMBEDDING_SIZE, width=settings.width, dropout=dropout))
+    networks = nn.ModuleList([model, pair["acc"]]).to(trainer.device)
     detector = Detector(model, lambda block: block.mic, fold)
+    sampler = create_sampler(fold_index, is_balanced=True)
     compute_detection_loss = create_detection_loss(model, fold, detector.view)
     clip_count = max(1, round(settings.encoder_steps * settings.encoder_clips / settings.detector_steps))
 
     def compute_loss():
         return compute_detection_loss() + compute_correlation_loss(pair, sampler, clip_count) / EMBEDDING_SIZE
 
-    networks = nn.ModuleList([model, pair["acc"]])
     validate = detector.compute_validation_score
     train_network("end-to-end", "detector", networks, compute_loss, validate, settings.detector_steps)
     return detector
@@ -491,39 +455,12 @@ if "end-to-end" in selected:
 # %% [markdown]
 # ## Test, and save
 #
-# A [new method](../../docs/extending.md) adds its training cell above this one.
-
-# %% tags=["nbval-ignore-output"]
-if missing := [name for name in selected if name not in detectors]:
-    raise NotImplementedError(f"METHODS has a row for {', '.join(missing)}, but no cell adds it to `detectors`")
-if selected:
-    evaluations = {name: [detector.evaluate_test_blocks() for detector in detectors[name]] for name in selected}
-    tables = results.build_run_tables(evaluations, condition=condition, seed=seed)
-    if histories:
-        tables["training"] = pd.concat(histories)
-    if len(batches):
-        tables["batches"] = batches
-
-# %% [markdown]
-# A method's cost includes its teacher's, and its parameters are those that it uses at test time.
-
-
-# %%
-def list_costs(method, fold_index):
-    counted = [method, "DCRNN*"] if METHODS[method].uses_teacher else [method]
-    return [fold_costs[fold_index] for (name, _), fold_costs in costs.items() if name in counted]
-
-
-def count_test_parameters(method):
-    encoder_count = count_parameters(encoders[method][0]["mic"]) if method in encoders else 0
-    return encoder_count + count_parameters(detectors[method][0].model)
-
+# Each detector takes its threshold from the validation blocks, and is then scored by frame on the test blocks. A
+# [new method](../../docs/extending.md) adds its training cell above this one.
 
 # %% tags=["nbval-ignore-output"]
 if selected:
-    method_costs = {(name, index + 1): list_costs(name, index) for name in selected for index in range(len(folds))}
-    tables |= build_cost_tables(method_costs, {name: count_test_parameters(name) for name in selected})
-    models, metadata = collect_weights(detectors, encoders, detector_inputs)
-    writer.save(tables, models, device=torch_device, skipped=skipped, metadata=metadata)
-print(title)
-read_csv(writer.run_directory / "table.csv").round(2)
+    trainer.save_run(selected, detectors, encoders, skipped, batches)
+run = results.load_runs(trainer.writer.run_directory)
+print(title, results.describe_budget(run), sep="\n")
+run.read_table("table").round(2)

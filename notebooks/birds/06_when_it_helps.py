@@ -43,13 +43,14 @@ import seaborn as sns
 from earmark_studies import plots
 from earmark_studies.birds import results
 from earmark_studies.birds.methods import METHODS, get_palette, sort_methods
-from earmark_studies.birds.results import ENCODER_METHODS, SCENE_COLUMNS, load_cells
+from earmark_studies.birds.results import SCENE_COLUMNS, load_cells
 from earmark_studies.parameters import check_parameters
 from earmark_studies.runs import get_recorded_directory, open_runs
 
 # %%
 check_parameters(globals(), run_dir=str, table_dir=str, map_dir=str, detector_dir=str, constructed_dir=str)
 plots.use_style()
+ENCODER_METHODS = ("DCCA", "b-DCCA", "fb-DCCA")
 cells = load_cells(map_dir or get_recorded_directory("studies/balancing"))
 probe = cells.read_table("table").sort_values(SCENE_COLUMNS, kind="stable")
 
@@ -58,7 +59,7 @@ probe = cells.read_table("table").sort_values(SCENE_COLUMNS, kind="stable")
 #
 # Two things vary: how much of the time the birds vocalize, and whether they flap their wings, which is a louder sound
 # that both sensors share. The grid was fixed before it was run. Each encoder takes 600 steps on 30 unlabelled minutes,
-# with bins and weights from the teacher, DCRNN* ([10_balancing_runs](10_balancing_runs.ipynb)).
+# with bins and weights from the teacher, DCRNN* ([balancing_cell](../batch/balancing_cell.ipynb)).
 #
 # The score is the average precision of a linear probe on the last step's embedding. An encoder is only useful if it
 # beats the same probe on the spectrogram, the dashed line. Each dot is a seed, and each bar the median.

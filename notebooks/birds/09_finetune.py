@@ -23,7 +23,7 @@
 # **Reads** a directory of audio and [annotations](../../docs/annotations.md); one file is enough. Without one it
 # simulates five, whose labels end 15 ms after each sound. A species name fetches `songbirds` (Koch et al.; Koumura and
 # Okanoya; Cohen et al.). **Writes** a run directory under `output_dir`.
-# **Next:** [10_balancing_runs](10_balancing_runs.ipynb).
+# **Next:** [the counting study](../polyphony/01_data.ipynb).
 
 # %% tags=["parameters"]
 dataset = "simulated"  # a directory; or "zebra-finch", "bengalese-finch", "canary"

@@ -1,5 +1,6 @@
-"""03_dcca_vs_bdcca, and 04_table on its runs."""
+"""03_dcca_vs_bdcca and balancing_cell, and the analyses of their runs."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import nbformat
@@ -14,14 +15,16 @@ from earmark import training
 from earmark.birds import detect, read_events
 from earmark.birds.events import rasterize_events
 from earmark.birds.features import SAMPLE_RATE
+from earmark.birds.loading import load_classifier
 from earmark.birds.models import apply_by_clip
 from earmark.birds.scoring import count_frame_matches
 from earmark.io.tables import read_csv
 from earmark.losses import cca_loss
 from earmark.runs import find_single_run, read_description
+from earmark_studies import cluster
 from earmark_studies.birds.data.cage_simulator import simulate_cage
 from earmark_studies.birds.data.catalog import DATASETS, Dataset, plan_recordings
-from earmark_studies.birds.experiments import BUDGETS, PaperExperiment
+from earmark_studies.birds.experiments import BUDGETS, MAP_GRID, NAMED_GRIDS, PaperExperiment
 from earmark_studies.birds.methods import METHODS, Method
 from earmark_studies.birds.results import summarize_costs
 from notebook_runner import read_file_contents, run_in_process, run_with_papermill
@@ -32,8 +35,8 @@ NOTEBOOK = "birds/03_dcca_vs_bdcca"
 SMALL_BUDGET = replace(BUDGETS["quick"], detector_steps=40, encoder_steps=4)
 KILL_IN_SECOND_TRAINING = f"""
 import os
-from earmark_studies.birds.budgets import BUDGETS, Budget
-from earmark_studies.checkpoints import Checkpointer
+from earmark_studies.birds.experiments import BUDGETS, Budget
+from earmark.training import Checkpointer
 
 def save_and_kill(checkpointer, state, force, save=Checkpointer.save):
     save(checkpointer, state, force=force or state.step == 2)
@@ -43,10 +46,12 @@ def save_and_kill(checkpointer, state, force, save=Checkpointer.save):
 Checkpointer.save = save_and_kill
 BUDGETS["quick"] = {SMALL_BUDGET!r}
 """
-# The example of docs/extending.md.
+# The example of docs/extending.md, and a method that `detect` can load.
 NEW_TRAINING_CELL = """
 if "low-band" in selected:
     detectors["low-band"] = [train_detector("low-band", fold, lambda block: block.mic[:128], 128) for fold in folds]
+if "mine" in selected:
+    detectors["mine"] = [train_detector("mine", fold, lambda block: block.mic) for fold in folds]
 """
 
 
@@ -67,6 +72,7 @@ def extended_tables():
         patch.setitem(BUDGETS, "quick", SMALL_BUDGET)
         patch.setitem(DATASETS, "aviary", Dataset(plan_aviary))
         patch.setitem(METHODS, "low-band", Method("purple"))
+        patch.setitem(METHODS, "mine", Method("pink", is_loadable=True))
         yield
 
 
@@ -79,7 +85,7 @@ def trained(extended_tables, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(notebook_runner, "read_notebook", lambda name: notebook)
         patch.setitem(BUDGETS, "quick", replace(SMALL_BUDGET, encoder_steps=25, encoder_clips=4))
-        methods = "low-band DCCA b-DCCA fb-DCCA untrained"
+        methods = "low-band mine DCCA b-DCCA fb-DCCA DCCA-top5 untrained"
         return run_in_process(NOTEBOOK, dataset="aviary", methods=methods, output_dir=tmp_path_factory.mktemp("runs"))
 
 
@@ -89,7 +95,7 @@ def analysed(trained):
 
 
 def test_a_new_method_on_a_new_dataset_reaches_the_table_and_its_figures(analysed):
-    assert analysed["methods"] == ["DCCA", "b-DCCA", "fb-DCCA", "untrained", "low-band"]
+    assert analysed["methods"] == ["DCCA", "b-DCCA", "fb-DCCA", "DCCA-top5", "untrained", "low-band", "mine"]
     assert analysed["palette"]["low-band"] == "purple"
     assert analysed["scores"].set_index("method").f1["low-band"] > 0.6
     assert list(analysed["lanes"]) == ["labels", *analysed["methods"]]
@@ -122,8 +128,10 @@ def test_costs_count_the_teacher_only_for_methods_that_use_it(analysed):
         "DCCA": detector_examples + 25 * 4,
         "b-DCCA": 2 * detector_examples + 25 * 4,
         "fb-DCCA": 2 * detector_examples + 25 * 4,
+        "DCCA-top5": detector_examples + 25 * 4,
         "untrained": detector_examples,
         "low-band": detector_examples,
+        "mine": detector_examples,
     }
     assert costs.parameters["DCCA"] > 10 * costs.parameters["low-band"]
 
@@ -132,14 +140,27 @@ def test_batch_entropy_is_one_bit_if_half_the_frames_are_vocal(trained, monkeypa
     logits = torch.ones_like(trained["teacher_logits"][0])
     logits[:, ::2] = -1
     monkeypatch.setitem(trained, "teacher_logits", [logits])
-    assert trained["estimate_batch_entropy"]("DCCA", 0)["entropy_bits"] == pytest.approx(1, abs=1e-3)
+    assert trained["measure_batch_entropy"]("DCCA", 0)[-1] == pytest.approx(1, abs=1e-3)
 
 
-def test_detect_gives_the_probabilities_of_an_embedding_detector(trained):
-    (detector,) = trained["detectors"]["b-DCCA"]
-    events = detect(simulate_recording("c").mic, sample_rate=SAMPLE_RATE, run=trained["output_dir"], method="b-DCCA")
-    assert events.probability.max() <= detector.predict_probability(detector.fold.test).max() + 1e-3
-    assert events.probability.min() > detector.threshold - 0.05
+def test_fb_dcca_and_top5_change_the_encoders_that_dcca_trains_on_the_same_batches(trained):
+    weights = {name: pair["mic"].blocks[0][0].weight for name, (pair,) in trained["encoders"].items()}
+    assert not torch.allclose(weights["fb-DCCA"], weights["DCCA"], atol=1e-3)
+    assert not torch.allclose(weights["DCCA-top5"], weights["DCCA"], atol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["b-DCCA", "mine"])
+def test_detect_gives_the_probabilities_of_the_trained_detector(trained, method):
+    (detector,) = trained["detectors"][method]
+    classifier = load_classifier(trained["output_dir"], method)
+    logits = classifier.compute_logits(simulate_recording("c").mic, slice(None))
+    torch.testing.assert_close(logits, detector.predict_logits(*detector.fold.test), atol=2e-3, rtol=0)
+    assert classifier.threshold == detector.threshold
+
+
+def test_detect_refuses_a_method_whose_input_it_cannot_compute(trained):
+    with pytest.raises(ValueError, match="low-band"):
+        detect(simulate_recording("c").mic, sample_rate=SAMPLE_RATE, run=trained["output_dir"], method="low-band")
 
 
 def test_a_row_without_a_training_cell_is_an_error(tmp_path):
@@ -181,7 +202,7 @@ def test_a_directory_trains_once_and_detect_takes_its_run(tmp_path, monkeypatch)
             recording.events.to_csv(directory / f"{name}.csv", index=False)
     run_in_process(NOTEBOOK, dataset=directory, output_dir=tmp_path / "runs")
     run_directory = find_single_run(tmp_path / "runs", "birds")
-    assert list(read_description(run_directory)["skipped"]) == ["DCRNN*", "DCCA", "b-DCCA", "fb-DCCA"]
+    assert list(read_description(run_directory)["skipped"]) == ["DCRNN*", "DCCA", "b-DCCA", "fb-DCCA", "teacher-labels"]
     counts = count_frame_matches(read_events(directory / "c.csv"), detect(directory / "c.wav", run=run_directory))
     assert counts.f1 > 0.5
     assert counts.f1 == pytest.approx(read_csv(run_directory / "table.csv").f1[0], abs=0.03)
@@ -205,3 +226,19 @@ def test_one_seed_gives_one_result_even_after_a_kill(radio_directory, tmp_path, 
     resumed_contents = read_file_contents(tmp_path / "killed")
     assert resumed_contents.keys() == contents.keys()
     assert all(resumed_contents[path] == contents[path] for path in contents if path.name != "timing.csv")
+
+
+def test_a_named_grid_trains_each_seed_on_its_own_audio(tmp_path, monkeypatch):
+    def run_jobs(jobs, client):
+        for job in jobs:
+            run_in_process(job.notebook, **job.notebook_parameters)
+        return {}
+
+    grid = MAP_GRID | {"budget": "quick", "seed": [0, 1], "vocal_percent": 16, "wing_flaps": True}
+    monkeypatch.setitem(NAMED_GRIDS, "balancing", (NAMED_GRIDS["balancing"][0], [grid]))
+    monkeypatch.setattr(cluster, "connect_client", lambda *_: nullcontext())
+    monkeypatch.setattr(cluster, "run_jobs", run_jobs)
+    run_in_process("batch/sweep", grid="balancing", output_dir=tmp_path)
+    scores = read_csv(tmp_path / "probe.csv").pivot(index="seed", columns="method", values="average_precision")
+    assert set(scores) == {"spectrogram", "DCCA", "b-DCCA", "fb-DCCA", "DCCA-top5"}
+    assert scores.stack().nunique() == 2 * 5

@@ -13,7 +13,7 @@ NOTEBOOK = "birds/03_dcca_vs_bdcca"
 
 def test_only_the_same_parameters_count_as_finished():
     directory = find_repository_root() / "notebooks/results"
-    grid = {"dataset": "finch-pairs", "budget": "standard", "seed": [0, 7], "bins": [10, 3]}
+    grid = {"dataset": "finch-pairs", "condition": "noisy", "methods": "DCRNN", "seed": [0, 7], "bins": [10, 3]}
     pending_jobs = jobs.find_pending_jobs(jobs.create_grid_jobs(NOTEBOOK, grid, directory))
     assert [(job.parameters["seed"], job.parameters["bins"]) for job in pending_jobs] == [(0, 3), (7, 10), (7, 3)]
     grid = {"dataset": "esc10", "budget": "standard", "methods": ["VGG YoloT", "VGG PANN"]}

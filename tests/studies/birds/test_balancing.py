@@ -1,6 +1,7 @@
 """fb-DCCA's weights, and what the balancing map is built from."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -26,6 +27,19 @@ def test_vocal_frames_carry_half_of_the_weight_up_to_99_each(vocal_count, expect
     weights = load_definitions().compute_frame_weights(probability)
     assert weights[0] == pytest.approx(expected)
     assert weights[-1] == 1
+
+
+def test_the_frame_weights_raise_the_correlation_of_a_rare_call():
+    is_vocal = torch.arange(3000).view(1, -1) % 120 == 0
+    call = 3 * is_vocal * torch.randn(1, 3000)
+    views = [(call + torch.randn(1, 3000))[:, None] for _ in range(2)]
+    sampler = SimpleNamespace(draw_indices=torch.arange, load_views=lambda indices: views)
+    pair = {"mic": torch.nn.Identity(), "acc": torch.nn.Identity()}
+    definitions = load_definitions()
+    weighted = -definitions.compute_frame_balanced_loss(pair, sampler, 1, torch.where(is_vocal, 30.0, -30.0))
+    covariance = np.cov(torch.cat(views)[:, 0].numpy(), aweights=np.where(is_vocal[0], 99, 1))
+    assert weighted == pytest.approx(covariance[0, 1] / np.sqrt(covariance.diagonal().prod()), abs=1e-3)
+    assert weighted > 0.5 - definitions.compute_correlation_loss(pair, sampler, 1)
 
 
 def test_the_first_component_responds_to_the_shared_sound():

@@ -39,7 +39,7 @@ def test_no_vocal_frame_is_an_error_that_says_why(definitions):
 def test_bins_are_drawn_equally_and_only_thin_ones_are_masked(definitions, is_preloaded):
     clips = create_clips(20)
     if is_preloaded:
-        clips.device_views = clips.load_views(torch.arange(20))
+        clips.device_views = clips.read_views(torch.arange(20))
     sampler = definitions.BalancedSampler(clips, torch.tensor([1] * 18 + [4, 10]))
     mic, acc = sampler.load_views(sampler.draw_indices(2000))
     clip_numbers = mic.amax((1, 2))
@@ -48,7 +48,7 @@ def test_bins_are_drawn_equally_and_only_thin_ones_are_masked(definitions, is_pr
     assert mic[clip_numbers <= 18].all()
     assert not mic[clip_numbers > 18].all()
     assert not torch.equal(mic, acc)
-    assert clips.load_views(torch.arange(20))[0].all()
+    assert clips.read_views(torch.arange(20))[0].all()
 
 
 def test_one_bin_is_plain_dcca(definitions):

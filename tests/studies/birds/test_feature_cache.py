@@ -1,12 +1,14 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import soundfile
 import torch
 
 from earmark.birds.recordings import LazyRecording
+from earmark.io import audio
 from earmark_studies.birds.data import feature_cache
 from earmark_studies.birds.data.cage_simulator import simulate_cage
 from earmark_studies.birds.dcca.blocks import Block, compute_paper_features
@@ -57,8 +59,17 @@ def test_other_audio_labels_or_features_are_computed_again(writes):
     load_block(replace(recording, mic=recording.mic[::-1].copy()))
     load_block(replace(recording, events=recording.events + 0.1))
     for gain in (2, 3):
-        load_block(recording, lambda *audio, gain=gain: [gain * view for view in compute_paper_features(*audio)])
+        load_block(recording, lambda *signals, gain=gain: [gain * view for view in compute_paper_features(*signals)])
     assert len(set(writes)) == 5
+
+
+def test_a_changed_audio_reader_is_not_served_from_the_cache(writes, monkeypatch):
+    load_block(simulate())
+    read_bytes = Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read_bytes(path) + b"#" * (path == Path(audio.__file__)))
+    monkeypatch.setattr(feature_cache, "_compute_code_checksum", feature_cache._compute_code_checksum.__wrapped__)
+    load_block(simulate())
+    assert len(writes) == 2
 
 
 def test_a_changed_file_is_read_again(cache_directory, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from earmark.runs import RunWriter
 from earmark_studies import cluster
 from earmark_studies.birds import results
-from earmark_studies.birds.experiments import NAMED_GRIDS, OPTIONS, PaperExperiment
+from earmark_studies.birds.experiments import OPTIONS, PaperExperiment
 from earmark_studies.birds.methods import get_palette
 from earmark_studies.methods import UNKNOWN_COLOUR
 from earmark_studies.runs import get_recorded_directory
@@ -81,7 +81,20 @@ def test_a_run_that_stores_no_dropout_opens_but_is_not_pooled_with_newer_ones(tm
         results.load_runs(tmp_path)
 
 
-@pytest.mark.parametrize("name", NAMED_GRIDS)
+def test_a_revised_method_is_not_pooled_with_its_earlier_runs_but_the_other_methods_are(tmp_path):
+    def write_revised_run(**parameters):
+        parameters = create_parameters(tmp_path, **parameters)
+        save_run(create_run_writer(parameters, {"steps": 1, "revisions": {"teacher-labels": 2}}), parameters)
+
+    write_run(tmp_path, methods="DCRNN")
+    write_revised_run(methods="DCRNN teacher-labels", seed=1)
+    assert len(results.load_runs(tmp_path).read_table("table")) == 3
+    write_run(tmp_path, methods="teacher-labels")
+    with pytest.raises(ValueError, match="revision of teacher-labels"):
+        results.load_runs(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["equal-examples", "when-it-helps"])
 def test_each_named_grid_is_recorded_with_one_run_for_each_job(name, tmp_path, monkeypatch):
     directory = shutil.copytree(get_recorded_directory(f"studies/{name}"), tmp_path / name)
     monkeypatch.setattr(cluster, "connect_client", lambda *_: pytest.fail("A job has no recorded run"))

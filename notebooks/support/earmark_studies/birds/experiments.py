@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from earmark.birds.annotations.reader import split_labels
 from earmark.birds.batches import Schedule
 from earmark.birds.finetuning import SCHEDULES as FINE_TUNING_SCHEDULES
 from earmark.io.files import compute_file_checksum
@@ -16,10 +17,11 @@ from earmark_studies.birds.data.catalog import (
     compute_loader_checksum,
     get_dataset,
     list_conditions,
+    load_folds,
     plan_directory,
 )
 from earmark_studies.birds.data.corpora import CONDITIONS, SPECIES
-from earmark_studies.birds.dcca.blocks import SPLITS
+from earmark_studies.birds.dcca.blocks import SPLITS, Fold, check_labels, split_randomly, truncate_training_blocks
 from earmark_studies.birds.methods import METHODS, PAPER_NOTEBOOK
 from earmark_studies.parameters import Experiment, Rule, list_dataset_choices
 
@@ -91,7 +93,7 @@ class PaperExperiment(TableExperiment):
 
     notebook = "birds/03_dcca_vs_bdcca"
 
-    methods: str = "DCRNN DCRNN* DCCA b-DCCA fb-DCCA"
+    methods: str = "DCRNN DCRNN* DCCA b-DCCA fb-DCCA teacher-labels"
     bins: int = 10
     mapping: str = "count"
     labelled_percent: int = 100
@@ -126,7 +128,9 @@ class PaperExperiment(TableExperiment):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return asdict(BUDGETS[self.budget]) | self.loader_settings
+        settings = asdict(BUDGETS[self.budget]) | self.loader_settings
+        revisions = {name: METHODS[name].revision for name in self.methods.split() if METHODS[name].revision > 1}
+        return settings | {"revisions": revisions} if revisions else settings
 
     @property
     def sizes(self) -> Budget:
@@ -139,24 +143,24 @@ class PaperExperiment(TableExperiment):
             encoder_steps=self.encoder_steps or sizes.encoder_steps,
         )
 
+    def load_folds(self) -> list[Fold]:
+        """Load the dataset's folds, with the `split` and the `labelled_percent` of this run."""
+        folds = load_folds(
+            self.dataset,
+            self.condition,
+            self.sizes.minutes,
+            vocal_share=self.vocal_percent / 100,
+            ignore=split_labels(self.ignore),
+            wing_flaps=self.wing_flaps,
+        )
+        if self.split != "time":
+            folds = split_randomly(folds, copy=self.split == "copied", seed=self.seed)
+        return [check_labels(truncate_training_blocks(fold, self.labelled_percent)) for fold in folds]
 
-@dataclass(frozen=True)
-class MapBudget:
-    """The sizes of one cell of the balancing map."""
 
-    minutes: dict[str, int]
-    seed_count: int
-    teacher_steps: int
-    encoder_steps: int
-    checks: int  # how many times the probe is fitted
-    encoder_clips: int = BUDGETS["standard"].encoder_clips
-    encoder_rate: float = BUDGETS["standard"].encoder_rate
-    teacher_rate: float = BUDGETS["standard"].detector_rate
-
-
-MAP_BUDGETS = {
-    "quick": MapBudget({"train": 1, "validation": 1, "test": 1, "unlabelled": 1}, 2, 50, 2, 1, encoder_clips=2),
-    "standard": MapBudget({"train": 6, "validation": 3, "test": 8, "unlabelled": 30}, 8, 600, 600, 4),
+MAP_BUDGETS = {  # the only detector is the teacher
+    "quick": Budget({"train": 1, "validation": 1, "test": 1, "unlabelled": 1}, 50, 2, 2),
+    "standard": Budget({"train": 6, "validation": 3, "test": 8, "unlabelled": 30}, 600, 600, 8),
 }
 # The simulated microphone is poor as it is. At 10 dB, the real one's median call is as far under the noise.
 MAP_CONDITIONS = {"simulated": "clean", "finch-pairs-constructed": "noisy"}
@@ -164,13 +168,14 @@ MAP_CONDITIONS = {"simulated": "clean", "finch-pairs-constructed": "noisy"}
 
 @dataclass(frozen=True, kw_only=True)
 class BalancingExperiment(Experiment):
-    """One cell of the balancing map."""
+    """One seed of one cell of the balancing map."""
 
-    notebook = "birds/10_balancing_runs"
+    notebook = "batch/balancing_cell"
     study = "balancing"
 
     vocal_percent: int = 16
     wing_flaps: bool = True
+    seed: int = 0
 
     def list_rules(self) -> dict[str, Rule]:
         return {"dataset": MAP_CONDITIONS, "budget": MAP_BUDGETS, "vocal_percent": range(1, 41)}
@@ -181,17 +186,28 @@ class BalancingExperiment(Experiment):
 
     @property
     def run_name(self) -> str:
-        return f"{self.dataset}-{self.budget}-vocal_percent={self.vocal_percent}-wing_flaps={self.wing_flaps}"
+        scene = f"vocal_percent={self.vocal_percent}-wing_flaps={self.wing_flaps}"
+        return f"{self.dataset}-{self.budget}-{scene}-seed{self.seed}"
 
     @property
     def settings(self) -> dict[str, Any]:
         return asdict(self.sizes)
 
     @property
-    def sizes(self) -> MapBudget:
-        """Each seed trains in every fold, so two folds give as many runs with half of the seeds."""
-        sizes = MAP_BUDGETS[self.budget]
-        return replace(sizes, seed_count=sizes.seed_count // self.source.fold_count)
+    def sizes(self) -> Budget:
+        return MAP_BUDGETS[self.budget]
+
+    def load_folds(self) -> list[Fold]:
+        """Load the folds of this seed's own draw of the scene."""
+        folds = load_folds(
+            self.dataset,
+            MAP_CONDITIONS[self.dataset],
+            self.sizes.minutes,
+            vocal_share=self.vocal_percent / 100,
+            wing_flaps=self.wing_flaps,
+            audio_seed=self.seed,
+        )
+        return [check_labels(fold) for fold in folds]
 
 
 EARMARK_SCHEDULES = {"quick": Schedule(100, 8), "standard": Schedule(400, 8), "paper": Schedule(20_000, 16)}
@@ -316,12 +332,31 @@ OPTIONS = {
     if not hasattr(TableExperiment, field.name) and field.name not in ("methods", "pretrained")
 }
 
-MAP_GRID = {"budget": "standard", "vocal_percent": [2, 4, 8, 16], "wing_flaps": [True, False]}
-RARE_CALL_GRID = MAP_GRID | {"vocal_percent": 2}
-DETECTOR_GRID = RARE_CALL_GRID | {
-    "methods": "DCRNN DCCA b-DCCA fb-DCCA teacher-labels",
-    "encoder_steps": 600,
+MAP_GRID = {"budget": "standard", "seed": [*range(8)], "vocal_percent": [2, 4, 8, 16], "wing_flaps": [True, False]}
+# Each seed trains in both folds, so four seeds give as many encoders as a simulated cell has.
+CONSTRUCTED_GRID = MAP_GRID | {"dataset": "finch-pairs-constructed", "seed": [*range(4)], "vocal_percent": 2}
+RARE_CALL_CELL = {"budget": "standard", "vocal_percent": 2, "encoder_steps": 600}
+DETECTOR_GRID = RARE_CALL_CELL | {"methods": "DCRNN DCCA b-DCCA fb-DCCA DCCA-top5 teacher-labels", "seed": [*range(8)]}
+# Each is compared with b-DCCA in `DETECTOR_GRID`.
+FREE_CHOICE_GRIDS = [
+    RARE_CALL_CELL | {"methods": "b-DCCA", "seed": [*range(5)]} | choices
+    for choices in ({"methods": "untrained end-to-end"}, {"bins": [3, 30]}, {"mapping": ["sqrt", "square", "softplus"]})
+]
+# An encoder makes five passes over the audio, as in the release. The DCRNN's steps double from one size to the next.
+UNLABELLED_AUDIO_GRIDS = [
+    {"budget": "standard", "unlabelled_minutes": minutes, "seed": [0, 1, 2]} | training
+    for minutes, detector_steps in {8: 300, 30: 600, 120: 1200, 480: 2400}.items()
+    for training in (
+        {"methods": "DCCA b-DCCA fb-DCCA", "encoder_steps": 5 * minutes * 15 // 8},  # 15 clips a minute, 8 a batch
+        {"methods": "DCRNN teacher-labels", "detector_steps": detector_steps},
+    )
+]
+SCARCE_LABEL_GRID = {
+    "dataset": "finch-pairs",
+    "budget": "standard",
+    "condition": "noisy",
     "seed": [0, 1, 2],
+    "labelled_percent": [10, 25, 50],
 }
 LEAKAGE_GRID = {
     "dataset": "finch-pairs",
@@ -330,7 +365,7 @@ LEAKAGE_GRID = {
     "split": [*SPLITS],
     "seed": [0, 1, 2],
 }
-# With these steps, each method draws as many examples as `earmark` and its pre-training.
+# With these steps, the DCRNN draws at least as many examples as `earmark` and its pre-training.
 LONG_DCRNN_GRID = {
     "dataset": "finch-pairs",
     "budget": "standard",
@@ -338,16 +373,15 @@ LONG_DCRNN_GRID = {
     "methods": "DCRNN",
     "detector_steps": 1650,
 }
-LONG_FBDCCA_GRID = LONG_DCRNN_GRID | {"condition": "very-noisy", "methods": "fb-DCCA", "detector_steps": 800}
 
 # For each name, the notebook and the grids that it runs.
 NAMED_GRIDS: dict[str, tuple[str, list[dict]]] = {
-    "balancing": ("birds/10_balancing_runs", [MAP_GRID]),
-    "balancing-constructed": ("birds/10_balancing_runs", [RARE_CALL_GRID | {"dataset": "finch-pairs-constructed"}]),
-    "balancing-detector": (
-        "birds/03_dcca_vs_bdcca",
-        [DETECTOR_GRID, DETECTOR_GRID | {"vocal_percent": 8, "wing_flaps": False}],
-    ),
-    "equal-examples": ("birds/03_dcca_vs_bdcca", [LONG_DCRNN_GRID, LONG_FBDCCA_GRID]),
+    "balancing": ("batch/balancing_cell", [MAP_GRID]),
+    "balancing-constructed": ("batch/balancing_cell", [CONSTRUCTED_GRID]),
+    "balancing-detector": ("birds/03_dcca_vs_bdcca", [DETECTOR_GRID]),
+    "free-choices": ("birds/03_dcca_vs_bdcca", FREE_CHOICE_GRIDS),
+    "unlabelled-audio": ("birds/03_dcca_vs_bdcca", UNLABELLED_AUDIO_GRIDS),
+    "scarce-labels": ("birds/03_dcca_vs_bdcca", [SCARCE_LABEL_GRID]),
+    "equal-examples": ("birds/03_dcca_vs_bdcca", [LONG_DCRNN_GRID]),
     "when-it-helps": ("birds/03_dcca_vs_bdcca", [LEAKAGE_GRID]),
 }

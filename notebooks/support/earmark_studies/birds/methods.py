@@ -26,17 +26,22 @@ class Method:
     notebook: str = PAPER_NOTEBOOK
     requires: Collection[str] = ()  # keys of REQUIREMENTS
     uses_teacher: bool = False  # whether DCRNN*'s training counts towards its cost
+    is_loadable: bool = False  # whether its detector is a DCRNN on `block.mic` or its embedding, as `detect` requires
+    revision: int = 1  # raised when its training changes, so that runs of two recipes are not pooled
     published: tuple[float, float, float] | None = None  # precision, recall and F1 on TwoRadioBirds
 
 
 METHODS = {
-    "DCRNN": Method("#0173b2", published=(0.76, 0.77, 0.76)),
+    "DCRNN": Method("#0173b2", is_loadable=True, published=(0.76, 0.77, 0.76)),
     "DCRNN*": Method("#7f7f7f", requires=["accelerometer"], published=(0.89, 0.94, 0.92)),
-    "DCCA": Method("#de8f05", requires=PAIRED_CLIPS, published=(0.53, 0.67, 0.59)),
-    "b-DCCA": Method("#029e73", requires=PAIRED_CLIPS, uses_teacher=True, published=(0.98, 0.72, 0.83)),
-    "fb-DCCA": Method("#d55e00", requires=PAIRED_CLIPS, uses_teacher=True),
-    "teacher-labels": Method("#bcbd22", requires=PAIRED_CLIPS, uses_teacher=True),
-    "untrained": Method("#ca9161", requires=PAIRED_CLIPS),
+    "DCCA": Method("#de8f05", requires=PAIRED_CLIPS, is_loadable=True, published=(0.53, 0.67, 0.59)),
+    "b-DCCA": Method(
+        "#029e73", requires=PAIRED_CLIPS, uses_teacher=True, is_loadable=True, published=(0.98, 0.72, 0.83)
+    ),
+    "fb-DCCA": Method("#d55e00", requires=PAIRED_CLIPS, uses_teacher=True, is_loadable=True),
+    "DCCA-top5": Method("#8c510a", requires=PAIRED_CLIPS, is_loadable=True),
+    "teacher-labels": Method("#bcbd22", requires=PAIRED_CLIPS, uses_teacher=True, is_loadable=True, revision=2),
+    "untrained": Method("#ca9161", requires=PAIRED_CLIPS, is_loadable=True),
     "end-to-end": Method("#cc78bc", requires=PAIRED_CLIPS, uses_teacher=True),
     "earmark-scratch": Method("#5e3c99", notebook="07_beyond"),
     "earmark": Method("#1a1a1a", notebook="07_beyond"),
@@ -46,10 +51,16 @@ sort_methods = partial(sort_labels, METHODS)
 get_palette = partial(assign_colours, METHODS)
 
 
-def find_unsupported_methods(names: Iterable[str], available: Collection[str]) -> dict[str, str]:
-    """Map each method with a requirement that is not in `available` to the reason for skipping it."""
-    reasons = {}
-    for name in names:
+def select_methods(names: Iterable[str], available: Collection[str]) -> tuple[list[str], dict[str, str]]:
+    """Return the methods whose requirements are all `available`, and the reason for skipping each of the others."""
+    selected = []
+    skipped = {}
+    for name in dict.fromkeys(names):
         if missing := [requirement for requirement in METHODS[name].requires if requirement not in available]:
-            reasons[name] = REQUIREMENTS[missing[0]]
-    return reasons
+            skipped[name] = REQUIREMENTS[missing[0]]
+            print(f"{name} is skipped, as {skipped[name]}.")
+        else:
+            selected.append(name)
+    if not selected:
+        raise ValueError(f"{' '.join(skipped)} cannot be trained, as {' and '.join(dict.fromkeys(skipped.values()))}")
+    return selected, skipped

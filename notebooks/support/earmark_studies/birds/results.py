@@ -25,9 +25,8 @@ from earmark_studies.birds.experiments import OPTIONS
 from earmark_studies.birds.methods import METHODS, sort_methods
 from earmark_studies.downloads import prepare_dataset
 from earmark_studies.methods import get_base_method
-from earmark_studies.runs import Runs, check_distinct, check_poolable, open_runs
+from earmark_studies.runs import Runs, check_distinct, check_poolable, get_recorded_directory, open_runs
 
-ENCODER_METHODS = ("DCCA", "b-DCCA", "fb-DCCA")
 SCENE_COLUMNS = ["vocal_percent", "wing_flaps"]
 SCORES = ["precision", "recall", "f1"]
 QUICK_NOTE = """A quick run shows that every method trains, and cannot rank them. The encoders get a few dozen steps, so
@@ -71,6 +70,11 @@ def load_runs(run_dir: str | Path) -> LabelledRuns:
     return runs
 
 
+def load_study(name: str, directory: str | Path = "") -> Runs:
+    """Open the runs of a named grid: those in `directory`, or the recorded ones if it is empty."""
+    return open_runs(directory or get_recorded_directory(f"studies/{name}"), "birds")
+
+
 def _format_suffixes(descriptions: Mapping[Path, Mapping[str, Any]]) -> dict[Path, str]:
     assignments: dict[Path, list[str]] = {directory: [] for directory in descriptions}
     for option, default in (OPTIONS | {"ignore": ""}).items():
@@ -85,14 +89,15 @@ def _format_suffixes(descriptions: Mapping[Path, Mapping[str, Any]]) -> dict[Pat
 def _check_conflicts(runs: LabelledRuns) -> None:
     rows = [(path, row) for path in runs.descriptions for row in runs.read_run_table(path, "table").itertuples()]
     check_distinct((f"{row.method} ({row.condition}, seed {row.seed})", path) for path, row in rows)
-    check_poolable(
-        (get_base_method(row.method), path, _get_training_recipe(runs.descriptions[path])) for path, row in rows
-    )
+    methods = [(get_base_method(row.method), path) for path, row in rows]
+    check_poolable((method, path, _get_training_recipe(runs.descriptions[path], method)) for method, path in methods)
 
 
-def _get_training_recipe(description: Mapping[str, Any]) -> dict[str, Any]:
+def _get_training_recipe(description: Mapping[str, Any], method: str) -> dict[str, Any]:
     """Runs without `dropout` also had another band limit and threshold rule, which their settings do not show."""
-    return description["settings"] | {"has_dropout": "dropout" in description["parameters"]}
+    settings = dict(description["settings"])
+    revision = settings.pop("revisions", {}).get(method, 1)
+    return settings | {f"the revision of {method}": revision, "has_dropout": "dropout" in description["parameters"]}
 
 
 def load_test_blocks(description: Mapping[str, Any], *, download: bool) -> list[list[blocks.Block]]:
@@ -278,13 +283,13 @@ def _format_events(bounds: np.ndarray) -> EventList:
 
 
 def load_cells(run_dir: str | Path) -> Runs:
-    """Load the cells of the balancing map that are directly in `run_dir`. They must share their dataset and budget."""
+    """Load the cells of the balancing map that are directly in `run_dir`. They must share their dataset and sizes."""
     directory = Path(run_dir).expanduser()
     runs = Runs({path: run for path, run in find_runs(directory, "balancing").items() if path.parent == directory})
     if not runs.descriptions:
         raise FileNotFoundError(f"No finished cell of the balancing map in {directory}")
     runs.get_shared_parameter("dataset")
-    runs.get_shared_parameter("budget")
+    check_poolable((None, path, run["settings"]) for path, run in runs.descriptions.items())
     return runs
 
 

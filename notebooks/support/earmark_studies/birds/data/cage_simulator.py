@@ -7,11 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.random import Generator
 from scipy import fft, signal
 from torch import Tensor
 
-from earmark.birds.features import BAND_HZ, MIN_POWER, SAMPLE_RATE, compute_stft
+from earmark.birds.features import BAND_HZ, HOP, MIN_POWER, SAMPLE_RATE, compute_stft
 from earmark.birds.recordings import Recording
 from earmark.tensor_ops import compute_power
 
@@ -59,6 +60,13 @@ def simulate_cage(
         _add_sound(accelerometers[rng.integers(2)], onset_s, hiss, rng.normal(8, 4))
     table = pd.DataFrame(events, columns=["onset_s", "offset_s"], dtype=float)
     return Recording(name, (1e-3 * mic).astype(np.float32), 1e-3 * accelerometers, table)
+
+
+def find_flap_frames(name: str, duration_s: float, vocal_share: float = VOCAL_SHARE) -> Tensor:
+    """Return a mask of the frames in which a simulated recording has a wing flap."""
+    with_flaps = simulate_cage(name, duration_s, vocal_share=vocal_share).mic
+    without_flaps = simulate_cage(name, duration_s, vocal_share=vocal_share, wing_flaps=False).mic
+    return torch.from_numpy((with_flaps != without_flaps).reshape(-1, HOP).any(axis=1))
 
 
 def _generate_syllables(rng: Generator, duration_s: float, vocal_share: float) -> Iterator[tuple[float, float, int]]:

@@ -71,6 +71,7 @@ class DataRequest:
     vocal_share: float = VOCAL_SHARE
     ignore: Collection[str] = ()
     wing_flaps: bool = True
+    audio_seed: int = 0  # selects the draw of a simulated or constructed scene
 
 
 @dataclass(frozen=True)
@@ -106,8 +107,9 @@ def plan_recordings(recordings: Sequence[Recording | LazyRecording]) -> DataPlan
 
 def plan_simulated(request: DataRequest) -> DataPlan:
     """Plan one fold of one-minute recordings, each seeded by its name."""
+    suffix = f"-seed{request.audio_seed}" if request.audio_seed else ""
     fold: FoldSpans = {
-        part: [(f"{part}-{index}", 0, 60) for index in range(count)] for part, count in request.minutes.items()
+        part: [(f"{part}-{index}{suffix}", 0, 60) for index in range(count)] for part, count in request.minutes.items()
     }
     names = [name for spans in fold.values() for name, _, _ in spans]
     scene = (request.condition, request.vocal_share, request.wing_flaps)
@@ -128,7 +130,7 @@ def plan_constructed_finch_pairs(request: DataRequest) -> DataPlan:
     recordings = {}
     for index, (span, esc10_folds) in enumerate(FINCH_TRANSIENT_FOLDS.items()):
         name, start_s, stop_s = span
-        rng = np.random.default_rng(index)
+        rng = np.random.default_rng([index, request.audio_seed])
         recording = replace(originals[name].extract_span(start_s, stop_s), name=f"{name}{start_s}-{stop_s}")
         recording = add_noise(insert_quiet_stretches(recording, length_factor, rng), request.condition, originals[name])
         if request.wing_flaps:
@@ -205,6 +207,7 @@ def load_folds(
     vocal_share: float = VOCAL_SHARE,
     ignore: Collection[str] = (),
     wing_flaps: bool = True,
+    audio_seed: int = 0,
     features: Features | None = None,
     parts: Collection[str] = PARTS,
 ) -> list[Fold]:
@@ -216,7 +219,7 @@ def load_folds(
     """
     check_choice("condition", condition, list_conditions(dataset))
     row = get_dataset(dataset)
-    plan = row.plan(DataRequest(dataset, condition, minutes, vocal_share, ignore, wing_flaps))
+    plan = row.plan(DataRequest(dataset, condition, minutes, vocal_share, ignore, wing_flaps, audio_seed))
     folds = [{part: divide_spans(fold.get(part, [])) for part in parts} for fold in plan.folds]
     distinct_spans = sorted({span for fold in folds for spans in fold.values() for span in spans})
     features = features or partial(compute_paper_features, max_hz=row.max_hz)

@@ -2,6 +2,7 @@
 
 An entry is one file of consecutive `.npy` arrays, three for each block: the labels and both views. It is written under
 a lock and renamed into place. Beyond `MAX_CACHE_BYTES`, the least recently used entries are deleted.
+`joblib.Memory` would map the arrays, and mapped pages that have been read count as resident: 0.7 GB an hour of audio.
 """
 
 import contextlib

@@ -12,6 +12,7 @@ from earmark.birds.events import rasterize_events
 from earmark.birds.features import CLIP_FRAMES, FRAME_S, compute_spectrogram
 from earmark.birds.recordings import Recording
 from earmark.io.disk_array import DiskArray, write_disk_array
+from earmark_studies.spec_augment import apply_spec_augment
 
 SPLITS = ("time", "random", "copied")
 COPY_COUNT = 25
@@ -58,10 +59,10 @@ class Block:
 
     def slice_frames(self, start: int, frame_count: int) -> Self:
         """Return at most `frame_count` frames, from index `start`."""
-        frames = slice(start, start + frame_count)
+        frame_slice = slice(start, start + frame_count)
         start_s = self.start_s + start * 4 / CLIP_FRAMES
-        views = tuple(view.slice_rows(frames) for view in self.views)
-        return replace(self, start_s=start_s, vocal=self.vocal[frames], views=views)
+        views = tuple(view.slice_rows(frame_slice) for view in self.views)
+        return replace(self, start_s=start_s, vocal=self.vocal[frame_slice], views=views)
 
     def split_clips(self) -> list[Self]:
         """Return the block as 4 s clips; the last may be shorter."""
@@ -95,20 +96,30 @@ class PairedClips:
 
     def __init__(self, clips: Sequence[Block], device: torch.device) -> None:
         self.clips = clips
+        self.vocal = torch.stack([clip.vocal for clip in clips])
         self.device = device
-        self.device_views: tuple[Tensor, Tensor] | None = None
+        self.device_views: list[Tensor] = []
         if device.type != "cpu" and len(clips) * 2 * clips[0].mic.nbytes <= MAX_DEVICE_BYTES:
-            self.device_views = self.load_views(torch.arange(len(clips)))
+            self.device_views = self.read_views(torch.arange(len(clips)))
 
-    def load_views(self, indices: Tensor) -> tuple[Tensor, Tensor]:
-        """Return copies of the indexed clips' views, each `(clip_count, bands, frames)` on the device."""
+    def __len__(self) -> int:
+        return len(self.clips)
+
+    def load_views(self, indices: Tensor, is_masked: Tensor) -> list[Tensor]:
+        """Return `read_views(indices)`, with SpecAugment applied to the clips for which `is_masked` is true."""
+        views = self.read_views(indices)
+        masked_rows = is_masked.nonzero()[:, 0].to(self.device, non_blocking=True)
+        for view in views:  # separate masks, as a shared mask would itself be a correlation to learn
+            view[masked_rows] = apply_spec_augment(view[masked_rows], probability=1)
+        return views
+
+    def read_views(self, indices: Tensor) -> list[Tensor]:
+        """Return copies of the indexed clips' two views, each `(clip_count, bands, frames)` on the device."""
         if self.device_views:
             device_indices = indices.to(self.device, non_blocking=True)
-            return self.device_views[0][device_indices], self.device_views[1][device_indices]
+            return [view[device_indices] for view in self.device_views]
         clips = [self.clips[index] for index in indices.tolist()]
-        mic = torch.stack([clip.mic for clip in clips])
-        acc = torch.stack([clip.acc for clip in clips])
-        return mic.to(self.device), acc.to(self.device)
+        return [torch.stack([getattr(clip, view) for clip in clips]).to(self.device) for view in ("mic", "acc")]
 
 
 def count_frames(blocks: Sequence[Block]) -> int:
@@ -145,8 +156,8 @@ def concatenate_blocks(blocks: list[Block], attribute: str) -> Tensor:
     return torch.cat([getattr(block, attribute) for block in blocks], dim=-1)
 
 
-def check_labels(fold: Fold) -> None:
-    """Raise ValueError for labels on which no detector can be trained, selected or scored."""
+def check_labels(fold: Fold) -> Fold:
+    """Return the fold. Raise ValueError for labels on which no detector can be trained, selected or scored."""
     for part, blocks in {"training": fold.train, "validation": fold.validation, "test": fold.test}.items():
         if not any(block.vocal.any() for block in blocks):
             names = list(dict.fromkeys(block.recording for block in blocks))
@@ -156,3 +167,4 @@ def check_labels(fold: Fold) -> None:
             )
     if (frame_count := count_frames(fold.train)) < MIN_TRAINING_S / FRAME_S:
         raise ValueError(f"{frame_count} frames are too few to train on: it takes {MIN_TRAINING_S} s of labelled audio")
+    return fold

@@ -1,24 +1,56 @@
-"""The DCRNN's layers, rearranged to train faster on a CPU.
+"""The forward passes of `DCRNN` and `Encoder`, rearranged to train faster on a CPU. See `enable_cpu_kernels`.
 
-With 8 channels and 8 units, PyTorch's own layers are bound by memory traffic and by per-operation overhead. These
-functions take those layers, and compute the same outputs, gradients and running statistics up to rounding.
+With 8 channels and 8 units, the DCRNN's layers are bound by memory traffic and by per-operation overhead. The encoder
+is bound by arithmetic, which Winograd's convolution F(5, 3) reduces from 15 products to 7. Both compute the outputs,
+gradients and running statistics of PyTorch's layers, up to rounding.
 """
 
+from types import MethodType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from earmark.birds import models
+from earmark.birds.models import DCRNN, Encoder
 
 CHUNK_SIZE = 2**18  # input values; the feature maps of so many fit in a processor's cache
 
-TILE_FRAMES = 5
+TILE_FRAMES = 5  # outputs of one tile of Winograd's convolution, which evaluates polynomials at these seven points
 _POWERS = torch.linalg.vander(torch.tensor([0, 1, -1, 2, -2, 0.5, -0.5], dtype=torch.float64))
 INPUT_TRANSFORM = _POWERS.inverse().T.float()
 KERNEL_TRANSFORM = _POWERS[:, :3].float()
 OUTPUT_TRANSFORM = _POWERS[:, :TILE_FRAMES].T.float()
+
+
+def enable_cpu_kernels[Model: nn.Module](model: Model) -> Model:
+    """Make each `DCRNN` and `Encoder` in `model` use these kernels for inputs on a CPU, and return `model`.
+
+    Subclasses keep their own `forward`.
+    """
+    kernels = {DCRNN: _apply_dcrnn, Encoder: _apply_encoder}
+    for module in model.modules():
+        if type(module) in kernels:
+            module.forward = MethodType(kernels[type(module)], module)
+    return model
+
+
+def _apply_dcrnn(model: Any, x: Tensor) -> Tensor:
+    if not (x.is_cpu and all(norm.training for _, norm, *_ in model.blocks)):
+        return DCRNN.forward(model, x)
+    sequence = apply_dropout(model.dropout, apply_blocks(model.blocks, x))
+    forward_states, backward_states = apply_gru(model.gru, sequence)
+    return model.output(forward_states * backward_states)[..., 0]
+
+
+def _apply_encoder(model: Any, x: Tensor) -> Tensor:
+    if not x.is_cpu:
+        return Encoder.forward(model, x)
+    rows = x.mT
+    for convolution, norm, _ in model.blocks:
+        rows = _convolve_winograd(rows, convolution)
+        rows = norm(rows.flatten(0, 1)[..., None, None]).relu_().view(rows.shape)
+    return rows.mT
 
 
 def apply_blocks(blocks: Any, x: Tensor) -> Tensor:
@@ -171,36 +203,6 @@ class _Recurrence(torch.autograd.Function):
         hidden_gradients = hidden_slopes * gate_gradients
         weight_gradient = (hidden_gradients @ previous_states.mT).sum(dim=0)
         return input_slopes * gate_gradients, weight_gradient, hidden_gradients.sum(dim=(0, 3))[..., None]
-
-
-class DCRNN(models.DCRNN):
-    """The library's DCRNN, with a faster training step on a CPU. `detect` loads its weights."""
-
-    architecture = models.DCRNN.architecture  # `save_weights` ignores an inherited name
-
-    def forward(self, x: Tensor) -> Tensor:
-        """Map ``(batch_size, bands, frame_count)`` to logits of shape ``(batch_size, frame_count)``."""
-        blocks: Any = self.blocks
-        if not (x.is_cpu and all(norm.training for _, norm, *_ in blocks)):
-            return super().forward(x)
-        sequence = apply_dropout(self.dropout, apply_blocks(blocks, x))
-        forward_states, backward_states = apply_gru(self.gru, sequence)
-        return self.output(forward_states * backward_states)[..., 0]
-
-
-class Encoder(models.Encoder):
-    """Computes the library's `Encoder` up to rounding. `detect` loads its weights."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        """Map ``(batch_size, bands, frame_count)`` to embeddings of shape ``(batch_size, 50, frame_count)``."""
-        if not x.is_cpu:
-            return super().forward(x)
-        blocks: Any = self.blocks
-        rows = x.mT
-        for convolution, norm, _ in blocks:
-            rows = _convolve_winograd(rows, convolution)
-            rows = norm(rows.flatten(0, 1)[..., None, None]).relu_().view(rows.shape)
-        return rows.mT
 
 
 def _convolve_winograd(rows: Tensor, convolution: Any) -> Tensor:

@@ -7,54 +7,41 @@ import pandas as pd
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from torch import Tensor, cat
+from torch import Tensor
 
-from earmark.birds.features import HOP
-from earmark_studies.birds.data.cage_simulator import simulate_cage
+from earmark_studies.birds.data.cage_simulator import find_flap_frames
 from earmark_studies.birds.dcca.blocks import Block, Fold, View, concatenate_blocks
 
 MAX_PROBE_BLOCKS = 10  # 20 minutes at most
-
 RIDGE = 1e-4
 
 
-def fit_probe(features: Tensor, vocal: Tensor) -> Pipeline:
-    """Fit the probe to `(dimensions, frames)` features and a label for each frame."""
+def compute_probe_scores(view: View, fold: Fold, parts: Sequence[str] = ("validation",)) -> dict[str, float]:
+    """Fit the probe to a view of the training blocks, and return its average precision on each of `parts`."""
     probe = make_pipeline(StandardScaler(), LogisticRegression(solver="newton-cholesky"))
-    return probe.fit(features.T.double().numpy(), vocal.numpy())
+    features, vocal = _load_frames(view, fold.train)
+    probe.fit(features.astype(float), vocal)
+    scores = {}
+    for part in parts:
+        features, vocal = _load_frames(view, getattr(fold, part))
+        scores[part] = float(average_precision_score(vocal, probe.decision_function(features)))
+    return scores
 
 
-def score_probe(probe: Pipeline, features: Tensor, vocal: Tensor) -> float:
-    """Return the probe's average precision over the frames."""
-    return float(average_precision_score(vocal.numpy(), probe.decision_function(features.T.numpy())))
-
-
-def compute_probe_validation_score(view: View, fold: Fold) -> float:
-    """Fit the probe to a view of the training blocks, and score it on the validation blocks."""
-    probe = fit_probe(*_load_frames(view, fold.train))
-    return score_probe(probe, *_load_frames(view, fold.validation))
-
-
-def _load_frames(view: View, blocks: list[Block]) -> tuple[Tensor, Tensor]:
+def _load_frames(view: View, blocks: list[Block]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `(frame_count, dimension_count)` features and the labels of the most vocal blocks."""
     most_vocal = sorted(blocks, key=lambda block: -int(block.vocal.sum()))[:MAX_PROBE_BLOCKS]
-    return cat([view(block) for block in most_vocal], dim=-1), concatenate_blocks(most_vocal, "vocal")
+    features = torch.cat([view(block) for block in most_vocal], dim=-1)
+    return features.T.numpy(), concatenate_blocks(most_vocal, "vocal").numpy()
 
 
-def classify_frames(blocks: Sequence[Block], vocal_share: float, wing_flaps: bool) -> dict[str, Tensor]:
+def classify_frames(blocks: list[Block], vocal_share: float) -> dict[str, Tensor]:
     """Return masks of the frames with only a call, only a wing flap, and neither, in one-minute simulated blocks."""
-    is_call = concatenate_blocks(list(blocks), "vocal")
-    is_flap = torch.zeros_like(is_call)
-    if wing_flaps:
-        is_flap = torch.cat([_find_flap_frames(block.recording, vocal_share) for block in blocks])
+    is_call = concatenate_blocks(blocks, "vocal")
+    is_flap = torch.cat([find_flap_frames(block.recording, 60, vocal_share) for block in blocks])
     return {"call": is_call & ~is_flap, "wing_flap": is_flap & ~is_call, "background": ~is_call & ~is_flap}
-
-
-def _find_flap_frames(name: str, vocal_share: float) -> Tensor:
-    with_flaps = simulate_cage(name, 60, vocal_share=vocal_share).mic
-    without_flaps = simulate_cage(name, 60, vocal_share=vocal_share, wing_flaps=False).mic
-    return torch.from_numpy((with_flaps != without_flaps).reshape(-1, HOP).any(axis=1))
 
 
 def describe_components(h1: Tensor, h2: Tensor, frame_masks: Mapping[str, Tensor]) -> pd.DataFrame:

@@ -4,8 +4,9 @@ import pytest
 import torch
 from torch import nn
 
-from earmark_studies.birds.dcca import cpu_kernels as cpu_training
-from earmark_studies.birds.dcca.cpu_kernels import DCRNN, apply_dropout
+from earmark.birds.models import DCRNN, Encoder
+from earmark_studies.birds.dcca import cpu_kernels
+from earmark_studies.birds.dcca.cpu_kernels import apply_dropout, enable_cpu_kernels
 
 
 def compute_reference_logits(model, x):
@@ -18,9 +19,9 @@ def compute_reference_logits(model, x):
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 1e-3)])
 @pytest.mark.parametrize(("shape", "width"), [((5, 257, 12), 8), ((3, 50, 9), 3), ((1, 16, 1), 2)])
 def test_training_on_a_cpu_equals_pytorchs_layers(monkeypatch, dtype, tolerance, shape, width):
-    monkeypatch.setattr(cpu_training, "CHUNK_SIZE", 2 * shape[1] * shape[2])  # chunks of unequal size
+    monkeypatch.setattr(cpu_kernels, "CHUNK_SIZE", 2 * shape[1] * shape[2])  # chunks of unequal size
     torch.manual_seed(0)
-    model = DCRNN(shape[1], width=width).to(dtype)
+    model = enable_cpu_kernels(DCRNN(shape[1], width=width)).to(dtype)
     for block in model.blocks:
         nn.init.normal_(block[1].weight)  # negative scales too
         nn.init.normal_(block[1].bias)
@@ -44,7 +45,7 @@ def test_training_on_a_cpu_equals_pytorchs_layers(monkeypatch, dtype, tolerance,
 
 
 def test_frozen_batch_norm_keeps_its_statistics_in_training():
-    model = DCRNN(16)
+    model = enable_cpu_kernels(DCRNN(16))
     model.blocks[0].eval()
     model(torch.randn(2, 16, 5))
     assert not model.blocks[0][1].running_mean.any()
@@ -60,9 +61,42 @@ def test_dropout_zeroes_the_given_fraction_and_preserves_the_mean():
 
 @pytest.mark.parametrize(("dropout", "is_training"), [(0, True), (0.5, False), (0.5, True)])
 def test_only_dropout_in_training_draws_random_numbers(dropout, is_training):
-    model = DCRNN(16, dropout=dropout).train(is_training)
+    model = enable_cpu_kernels(DCRNN(16, dropout=dropout)).train(is_training)
     x = torch.randn(2, 16, 5)
     rng_state = torch.get_rng_state()
     is_deterministic = not (dropout and is_training)
     assert torch.equal(model(x), model(x)) == is_deterministic
     assert torch.equal(torch.get_rng_state(), rng_state) == is_deterministic
+
+
+@pytest.mark.parametrize("frame_count", [3, 10, 48])
+@pytest.mark.parametrize("is_training", [True, False])
+def test_winograds_convolution_gives_the_outputs_gradients_and_statistics_of_pytorchs(frame_count, is_training):
+    torch.manual_seed(0)
+    encoder = enable_cpu_kernels(Encoder(20)).train(is_training)
+    reference = Encoder(20).train(is_training)
+    reference.load_state_dict(encoder.state_dict())
+    x = torch.randn(4, 20, frame_count)
+    outputs = [encoder(x), reference.blocks(x[:, :, None])[:, :, 0]]
+    for output in outputs:
+        output.square().mean().backward()
+    torch.testing.assert_close(*outputs, atol=1e-3, rtol=0)
+    torch.testing.assert_close(encoder.state_dict(), reference.state_dict(), atol=1e-4, rtol=0)
+    for parameter, expected in zip(encoder.parameters(), reference.parameters(), strict=True):
+        torch.testing.assert_close(parameter.grad, expected.grad, atol=1e-4, rtol=1e-2)
+
+
+def test_the_kernels_apply_to_nested_networks_and_follow_their_copies(monkeypatch):
+    class Subclass(Encoder):
+        pass
+
+    networks = enable_cpu_kernels(nn.ModuleList([nn.Sequential(Encoder(20)), Subclass(20)]))
+    convolutions = []
+    convolve = cpu_kernels._convolve_winograd
+    monkeypatch.setattr(
+        cpu_kernels, "_convolve_winograd", lambda rows, layer: convolutions.append(layer) or convolve(rows, layer)
+    )
+    copies = copy.deepcopy(networks)
+    for network in copies:
+        network(torch.randn(2, 20, 5))
+    assert convolutions == [block[0] for block in copies[0][0].blocks]
