@@ -151,14 +151,15 @@ def prepare_count() -> Comparison:
     import timm
 
     path = write_mixture_file(Path(TEMPORARY_DIRECTORY.name, "mixtures.wav"), minutes=10)
-    model = timm.create_model("efficientnet_b0", in_chans=1, num_classes=6).eval()
+    # As in the paper, one network counts and another tags.
+    counter, tagger = (timm.create_model("efficientnet_b0", in_chans=1, num_classes=size).eval() for size in (6, 26))
 
     @torch.no_grad()
-    def run_baseline() -> Tensor:
+    def run_baseline() -> list[tuple[Tensor, Tensor]]:
         audio, _ = librosa.load(path, sr=SAMPLE_RATE)
         log_mels = np.stack([compute_librosa_log_mel(window) for window in audio.reshape(-1, SAMPLES)])
         batches = torch.from_numpy(log_mels)[:, None].split(8)
-        return torch.cat([model(batch).argmax(dim=1) + 1 for batch in batches])
+        return [(counter(batch).argmax(dim=1) + 1, tagger(batch) > 0) for batch in batches]
 
     return Comparison(partial(count, path), run_baseline, "other networks")
 
@@ -232,7 +233,7 @@ BENCHMARKS = {
     ),
     "loss": Benchmark(prepare_loss, "cca_loss and its gradient, 12,000 x 50", "cca-zoo", "cca_zoo"),
     "detect": Benchmark(prepare_detect, "detect, 10 minutes", "librosa, Keras DCRNN", "tensorflow"),
-    "count": Benchmark(prepare_count, "count, 10 minutes", "librosa, EfficientNet-B0", "timm"),
+    "count": Benchmark(prepare_count, "count, 10 minutes", "librosa, two EfficientNet-B0", "timm"),
     "mixtures": Benchmark(prepare_mixtures, "96 training mixtures with features", "pyloudnorm, librosa", "librosa"),
     "half-hour": Benchmark(
         partial(prepare_scores, 1800, 1500), "Scores, half an hour, 1,500 events", "sed_eval", "sed_eval"

@@ -17,13 +17,12 @@
 # %% [markdown]
 # # Training the counters
 #
-# How many sound classes are in 5 s of audio? Abeßer et al. train each network twice (Sec. 2). An **explicit**
-# counter predicts the polyphony $y_p \in \{1, \dots, 6\}$ itself (Eq. 1). An **implicit** one tags the classes (Eq. 2)
-# and counts those over a threshold (Eq. 3).
+# How many sound classes are in 5 s of audio? Abeßer et al. ask this of six networks, in two ways. This notebook
+# trains them all, and one more. What matters most in a short training is what a network has learned before.
 #
-# **Reads** simulated stems, [your own directory](../../docs/own-audio.md), or what it fetches: ESC-10 (Piczak,
-# CC BY 3.0), ESC-50 (Piczak, CC BY-NC 3.0; 884 MB) or the paper's USM. **Writes** a run directory for each method under
-# `output_dir`, and skips those that are finished. **Next:** [03_table](03_table.ipynb).
+# **Reads** simulated stems, [your own directory](../../docs/count.md#training-on-your-own-sounds), or what it fetches:
+# ESC-10 (Piczak, CC BY 3.0), ESC-50 (Piczak, CC BY-NC 3.0; 884 MB) or the paper's USM. **Writes** a run directory for
+# each method under `output_dir`, and skips those that are finished. **Next:** [03_table](03_table.ipynb).
 
 # %% tags=["parameters"]
 dataset = "simulated"  # or "esc10", "esc50", "usm", or the path of a directory
@@ -50,7 +49,7 @@ from earmark.datasets import DataUnavailableError
 from earmark.io.tables import read_csv
 from earmark.training import count_parameters, select_device, train_model
 from earmark_studies import plots
-from earmark_studies.polyphony import scoring
+from earmark_studies.polyphony import figures, scoring
 from earmark_studies.polyphony.data import mixing
 from earmark_studies.polyphony.data.catalog import load_splits
 from earmark_studies.polyphony.data.mixing import SPLITS, list_classes
@@ -60,7 +59,7 @@ from earmark_studies.polyphony.networks.classifiers import build_efficientnet, b
 from earmark_studies.polyphony.networks.inputs import Spectrograms
 from earmark_studies.polyphony.networks.yolo import Yolo, estimate_mixture_boxes
 from earmark_studies.polyphony.results import COUNT_COLUMNS, Predictions
-from earmark_studies.runs import format_caption
+from earmark_studies.runs import format_caption, get_recorded_directory, open_runs
 from earmark_studies.spec_augment import apply_grid_distortion, apply_spec_augment
 
 # %%
@@ -71,6 +70,18 @@ torch_device = select_device(device)
 plots.use_style()
 
 # %% [markdown]
+# ## What training looks like
+#
+# A quick run is too short to show a trend, so these are the recorded runs on real sounds, whatever the parameters
+# above.
+
+# %%
+figures.draw_learning_curves(open_runs(get_recorded_directory("polyphony/esc10"), "polyphony"))
+
+# %% [markdown]
+# EffNet and EffNetIN are one network. From ImageNet's weights, it is further after a quarter of the steps than it gets
+# at all from random ones. The frozen YAMNet starts as fast and then levels off, as only its small head can learn.
+#
 # ## Mixtures
 #
 # The stems are split by source recording first, and each split is mixed separately, so no recording occurs in two of
@@ -84,8 +95,9 @@ pd.DataFrame({"stems": map(len, stems.values()), "mixtures": map(len, mixtures.v
 # %% [markdown]
 # ## Two tasks
 #
-# The explicit task has six outputs and a categorical cross-entropy. The implicit one has an output for each class and
-# a binary cross-entropy (Sec. 5.1).
+# Each network is trained twice (Sec. 2). An **explicit** counter predicts the polyphony $y_p \in \{1, \dots, 6\}$
+# itself (Eq. 1), with a categorical cross-entropy. An **implicit** one tags each class as present or not (Eq. 2), with
+# a binary cross-entropy, and counts the tags over a threshold (Eq. 3).
 
 # %%
 front_end = ["Mixture", "Log-mel\nspectrogram"]
@@ -105,34 +117,41 @@ targets = {
 }
 
 # %% [markdown]
+# ## Augmentation
+#
 # A training spectrogram gets grid distortion and SpecAugment, each with probability 0.5 (Sec. 5.3). The quick budget
 # also pools it to a smaller size.
 
 # %%
-spectrograms = {split: Spectrograms(mixtures[split], sizes.shrink, torch_device) for split in SPLITS}
-
-
-def augment_batch(batch):
-    return apply_spec_augment(apply_grid_distortion(batch))
+spectrograms = {split: Spectrograms(mixtures[split], torch_device) for split in SPLITS}
 
 
 def load_spectrograms(split, indices):
-    batch = spectrograms[split][indices]
-    return (augment_batch(batch) if split == "train" else batch)[:, None]
+    batch = nn.functional.avg_pool2d(spectrograms[split][indices], sizes.pool_factor)
+    return (apply_spec_augment(apply_grid_distortion(batch)) if split == "train" else batch)[:, None]
 
 
 # %%
-torch.manual_seed(3)
-examples = augment_batch(spectrograms["train"].compute_batch(torch.tensor([2, 2, 2, 2])))
-fig, axes = plt.subplots(1, 4, figsize=(11, 2.4), sharey=True)
-for ax, image in zip(axes, examples.cpu().numpy(), strict=True):
-    ax.imshow(image, origin="lower", aspect="auto", cmap="magma")
-    ax.set(xlabel="Frame")
-axes[0].set(ylabel="Mel band")
-fig.suptitle(f"One training mixture, augmented four times: {format_caption(dataset, budget)}")
+torch.manual_seed(14)
+example = spectrograms["train"].compute_batch(torch.tensor([2])).cpu()
+images = {
+    "Original": example,
+    "Grid distortion": apply_grid_distortion(example, probability=1),
+    "SpecAugment": apply_spec_augment(example, probability=1),
+}
+fig, axes = plt.subplots(1, 3, figsize=(10, 2.6))
+for ax, (name, image) in zip(axes, images.items(), strict=True):
+    figures.draw_mel_image(ax, image[0].numpy(), title=name)
+fig.suptitle(f"One training mixture: {format_caption(dataset, budget)}")
 plt.show()
 
 # %% [markdown]
+# The first shifts sounds a little in time and pitch, and the second hides a band and a span of time. Both keep the
+# labels.
+
+# %% [markdown]
+# ## Training and testing
+#
 # One function trains any of the classifiers for one task. It keeps the checkpoint with the lowest validation loss.
 
 
@@ -154,7 +173,7 @@ def train_task(model, load_inputs, task, method):
         return -criteria[task](predict_logits(model, load_inputs, "validation"), targets[task]["validation"]).item()
 
     options = {
-        "validation_count": sizes.checks,
+        "validation_count": sizes.validation_count,
         "label": f"{method}, {task}",
         "checkpoint_path": writers[method].create_checkpoint_path(),
     }
@@ -205,7 +224,9 @@ def save_run(method, tables, models, training_s):
     tables["stems"] = describe_test_mixtures()
     tables["table"] = Predictions(method, seed, tables).compute_scores()
     takes_spectrograms = tables["network"].input[0] != "embeddings"
-    metadata = {"explicit": {"features": {"name": "log_mel", "shrink": sizes.shrink}}} if takes_spectrograms else {}
+    metadata = (
+        {"explicit": {"features": {"name": "log_mel", "shrink": sizes.pool_factor}}} if takes_spectrograms else {}
+    )
     writers[method].save(tables, models, device=torch_device, metadata=metadata)
 
 
@@ -231,9 +252,14 @@ def run_method(method, train, *arguments, **options):
 # Six 3 x 3 convolutions, with the maximum and the mean of the last feature map as the summary of the clip.
 
 # %%
-vgg_blocks = ["3 convolutions,\n32 filters; pool", "2 convolutions,\n64 filters; pool", "1 convolution,\n128 filters"]
-plots.draw_diagram(["Spectrogram", *vgg_blocks, "Global max\nand mean", "Dense 256,\noutputs"])
-print(f"{count_parameters(build_vgg(6)):,} trainable parameters")
+vgg = build_vgg(6).eval()
+maps = torch.zeros(1, 1, 128, 251)
+shapes = []
+for layer in vgg.convolutions:
+    maps = layer(maps)
+    shapes.append(("Max pooling" if isinstance(layer, nn.MaxPool2d) else "Convolution", *maps.shape[1:]))
+print(f"With two dense layers on 2 x 128 values: {count_parameters(vgg):,} trainable parameters")
+pd.DataFrame(shapes, columns=["layer", "channels", "bands", "frames"])
 
 # %%
 run_method("VGG", train_classifier, build_vgg)
@@ -244,8 +270,6 @@ run_method("VGG", train_classifier, build_vgg)
 # EfficientNet-B0, once from random weights and once from ImageNet's (21 MB, fetched by timm). All layers are trained.
 
 # %%
-effnet_blocks = ["Strided\nconvolution", "7 stages of inverted\nbottlenecks"]
-plots.draw_diagram(["Spectrogram", *effnet_blocks, "Global mean", "Outputs"])
 run_method("EffNet", train_classifier, partial(build_efficientnet, imagenet=False))
 
 # %% tags=["nbval-ignore-output"]
@@ -256,20 +280,10 @@ run_method("EffNetIN", train_classifier, partial(build_efficientnet, imagenet=Tr
 #
 # What does a network trained on AudioSet give? It stays frozen, so each mixture's embedding is computed once and
 # cached, and only a small head is trained. PANN is the paper's row, and needs the published CNN14 checkpoint: see
-# `pann_weights`. YAMNet is our addition: the same recipe on Google's smaller network (4 MB, Apache-2.0, fetched if it
-# is missing).
+# `pann_weights`. YAMNet is our addition: the same recipe on Google's smaller network (Apache-2.0), which ships with
+# the library.
 
 # %%
-plots.draw_diagram(
-    ["Mixture\nat 32 kHz", "64 log-mel bands\nto 14 kHz", "CNN14,\nfrozen", "Embedding,\n512", "Dense 128,\noutputs"],
-    [
-        "Mixture\nat 16 kHz",
-        "64 log-mel bands\nto 7.5 kHz",
-        "YAMNet,\nfrozen",
-        "Embedding,\n1,024",
-        "Dense 128,\noutputs",
-    ],
-)
 print(f"PANN: {count_parameters(pann.build_head(6)):,} trainable parameters")
 print(f"YAMNet: {count_parameters(pann.build_head(6, yamnet.EMBEDDING_SIZE)):,} trainable parameters")
 
@@ -296,8 +310,6 @@ run_method("YAMNet", train_head, yamnet.load_embedder, "YAMNet")
 # budget, the network is narrower, the image is smaller and there are no COCO weights.
 
 # %%
-plots.draw_diagram(["Spectrogram", "YOLOv7", "Boxes", "Best score\nof each class", "How many pass\nthe threshold"])
-yolo_inputs = {split: Spectrograms(mixtures[split], 1, torch_device) for split in SPLITS}
 get_training_boxes = cache(lambda index: estimate_mixture_boxes(mixtures["train"][index]))
 
 
@@ -308,14 +320,14 @@ def fit_yolo(model, method):
         boxes = [get_training_boxes(index) for index in indices.tolist()]
         if method == "YoloT":
             boxes = [item_boxes.span_all_frequencies() for item_boxes in boxes]
-        return model.compute_loss(yolo_inputs["train"][indices], boxes)
+        return model.compute_loss(spectrograms["train"][indices], boxes)
 
     def validate():
-        return scoring.compute_map(targets["implicit"]["validation"], model.predict_scores(yolo_inputs["validation"]))
+        return scoring.compute_map(targets["implicit"]["validation"], model.predict_scores(spectrograms["validation"]))
 
     model.set_batch_norm_momentum(sizes.yolo_steps)
     options = {
-        "validation_count": sizes.checks,
+        "validation_count": sizes.validation_count,
         "label": method,
         "checkpoint_path": writers[method].create_checkpoint_path(),
     }
@@ -324,8 +336,8 @@ def fit_yolo(model, method):
 
 # %%
 def score_yolo(predict_scores):
-    threshold = scoring.select_counting_threshold(polyphonies["validation"], predict_scores(yolo_inputs["validation"]))
-    scores = predict_scores(yolo_inputs["test"]).round(5)
+    threshold = scoring.select_counting_threshold(polyphonies["validation"], predict_scores(spectrograms["validation"]))
+    scores = predict_scores(spectrograms["test"]).round(5)
     active = targets["implicit"]["test"].numpy() > 0
     accuracy = scoring.compute_balanced_accuracy(polyphonies["test"], scoring.count_implicitly(scores, threshold))
     summary = {"map": scoring.compute_map(active, scores), "implicit_accuracy": accuracy}
@@ -337,7 +349,7 @@ def evaluate_yolo(model):
     scores, threshold, summary = score_yolo(model.predict_scores)
     _, _, suppressed_summary = score_yolo(model.predict_suppressed_scores)  # for the comparison in 05_boxes
     comparison = [{"scores": "before suppression", **summary}, {"scores": "after suppression", **suppressed_summary}]
-    boxes = model.detect_boxes(yolo_inputs["test"][torch.arange(len(scores))[:24]])
+    boxes = model.detect_boxes(spectrograms["test"][torch.arange(len(scores))[:24]])
     tables = {"implicit": pd.DataFrame(scores, columns=classes), "suppression": pd.DataFrame(comparison)}
     return tables | {"boxes": boxes[boxes.score > threshold]}, threshold
 

@@ -17,8 +17,9 @@
 # %% [markdown]
 # # Sounds as boxes
 #
-# An object detector needs boxes to learn from, and USM has none. The paper estimates them from each mixture's stems
-# (Sec. 5.4.1). This notebook shows how, and what YOLOv7 learned from them.
+# If each sound were an object in the spectrogram, an object detector could find them, and counting would be easy. But a
+# detector needs boxes to learn from, and USM has none. The paper estimates them from each mixture's stems (Sec. 5.4.1).
+# This notebook shows how, and what YOLOv7 learns: it tags the classes well above chance, and is a poor counter.
 #
 # **Reads** the runs under `run_dir`; by default the recorded ones, on mixtures of real ESC-10 sounds (Piczak,
 # CC BY 3.0). **Writes** nothing. **Next:** [06_listening_test](06_listening_test.ipynb).
@@ -30,6 +31,7 @@ download = False  # fetch the stems for the spectrograms under the predicted box
 
 # %%
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import seaborn as sns
 from sklearn.metrics import average_precision_score
@@ -51,12 +53,8 @@ plots.use_style()
 # %% [markdown]
 # ## From a stem to its boxes
 #
-# The stem's spectrogram becomes a grey image, which OpenCV segments into contours. The threshold of 127 lies
-# halfway between the image's weakest and strongest points. Boxes smaller than the mean box are dropped.
-
-# %%
-image_steps = ["Log-mel,\n0 to 255", "Bicubic,\n640 x 640", "Gaussian blur,\n7 x 7", "Threshold\nat 127"]
-plots.draw_diagram([*image_steps, "Contours and\ntheir boxes", "Drop those under\nthe mean area"])
+# The stem's spectrogram becomes a grey image of 640 x 640 pixels. It is blurred, and cut halfway between its weakest
+# and strongest points. Each connected region gets a box, and boxes smaller than the mean box are dropped.
 
 # %%
 stems = [stem for stem in load_stems("simulated")["train"] if stem.label in ("knock", "whistle", "rumble")]
@@ -80,11 +78,6 @@ plt.show()
 # A steady noise gets one long box, and a repeated sound a box for each repetition. The area rule drops tiny boxes, but
 # also real sounds that are a little smaller than their neighbours: the labels are noisy by design.
 
-# %%
-mixture_boxes = estimate_mixture_boxes(mixture)
-box_table = mixture_boxes.build_table().sort_values(["label", "onset_s"], ignore_index=True)
-box_table.round({"onset_s": 1, "offset_s": 1, "low_hz": -2, "high_hz": -2})
-
 # %% [markdown]
 # ## Two strategies
 #
@@ -92,6 +85,7 @@ box_table.round({"onset_s": 1, "offset_s": 1, "low_hz": -2, "high_hz": -2})
 
 # %%
 fig, axes = plt.subplots(1, 2, figsize=(10, 3))
+mixture_boxes = estimate_mixture_boxes(mixture)
 strategies = {"YoloTF": mixture_boxes, "YoloT": mixture_boxes.span_all_frequencies()}
 for ax, (name, boxes) in zip(axes, strategies.items(), strict=True):
     figures.draw_mel(ax, mixture.render_audio(), title=name, cmap="Greys")
@@ -113,8 +107,6 @@ if not runs:
     raise ValueError("run_dir holds no run of YoloTF or YoloT")
 classes = list(runs[0].tags.columns)
 colours = dict(zip(classes, sns.color_palette("colorblind", len(classes)), strict=True))
-print(results.runs.caption)
-pd.concat({run.method: run.tables["network"] for run in runs}).droplevel(1)
 
 # %% tags=["nbval-ignore-output"]
 mixtures = results.load_test_mixtures(download=download)
@@ -136,26 +128,24 @@ plt.show()
 #
 # A class's score is its maximum over all boxes. Suppression keeps only the best class of each box and at most 300
 # boxes, so after it a class that is present can score 0. [02_train](02_train.ipynb) therefore takes the maxima before
-# suppression. A run that stores both kinds of score gets two rows below, each with its own validation threshold.
+# suppression. Here are both, as means over seeds, each with its own validation threshold.
 
 # %%
-for run in runs:
-    if "suppression" not in run.tables:
-        print(f"{run.method}: this run stores only the scores after suppression. Train it again to compare.")
-comparisons = results.runs.read_table("suppression", "method", "seed")
-comparisons.set_index(["method", "seed", "scores"]).round(3) if len(comparisons) else None
+comparisons = results.runs.read_table("suppression", "method")
+comparisons.groupby(["method", "scores"], sort=False).mean().round(2) if len(comparisons) else None
 
 # %% [markdown]
 # ## Which classes suit boxes?
 #
 # The paper found transient sounds easiest to tag with boxes, and noisy ones hardest.
-# The categories of the classes are mostly model-labelled; [04_errors](04_errors.ipynb) lists them.
+# Our categories are mostly model-labelled.
 
 # %%
 category = build_category_table(classes).category
 precision = pd.DataFrame(index=classes)
-for run in runs:
-    precision[run.method] = average_precision_score(run.active, run.tags, average=None)
+for method in (run.method for run in runs):
+    seed_precisions = [average_precision_score(run.active, run.tags, average=None) for run in results.get_runs(method)]
+    precision[method] = np.mean(seed_precisions, axis=0)
 measures = {f"Average precision of {name}": precision[name] for name in precision}
 figures.draw_class_bars(measures, category, title=f"Fig. 9: {results.runs.caption}")
 precision.assign(chance=runs[0].active.mean()).groupby(category).mean().round(2)

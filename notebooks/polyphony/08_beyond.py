@@ -17,16 +17,17 @@
 # %% [markdown]
 # # Beyond the paper: the `earmark` counter
 #
-# The paper's networks learn to count from a fixed set of mixtures, and from the count alone. But the mixing recipe
-# provides more labels than that, and can generate new mixtures at every step. This notebook trains a small counter that
-# way. [04_errors](04_errors.ipynb) shows its recorded results on real sounds.
+# The paper's networks learn to count from a fixed set of mixtures, and from the count alone. But whoever mixes the
+# audio can make new mixtures at every step, and knows which sound is where. This notebook trains a small counter on
+# all of that, from AudioSet weights. [03_table](03_table.ipynb) compares it with the paper's networks, and
+# [04_errors](04_errors.ipynb) tests the version that ships.
 #
-# **Reads** simulated stems, [your own directory](../../docs/own-audio.md), or what it fetches: ESC-10 (Piczak,
-# CC BY 3.0), ESC-50 (Piczak, CC BY-NC 3.0; 884 MB) or the paper's USM. **Writes** a run directory under `output_dir`,
-# unless that run is finished. **Next:** [09_count](09_count.ipynb).
+# **Reads** simulated stems, [your own directory](../../docs/count.md#training-on-your-own-sounds), or [what it
+# fetches](../../docs/data.md): ESC-10 (Piczak, CC BY 3.0), ESC-50 (Piczak, CC BY-NC 3.0; 884 MB) or the paper's USM.
+# **Writes** a run directory under `output_dir`, unless that run is finished. **Next:** [09_count](09_count.ipynb).
 
 # %% tags=["parameters"]
-dataset = "simulated"  # or "esc10", "esc50", "esc50-unseen", "usm", the path of a directory
+dataset = "simulated"  # or "esc10", "esc50", "esc50-unseen", "usm", a directory; "esc50-field" and so on, as shipped
 budget = "quick"  # or "standard", "paper"
 seed = 0
 device = "auto"  # or "cpu", "cuda"
@@ -45,20 +46,18 @@ import pandas as pd
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
 
-from earmark import datasets
 from earmark.io.tables import read_csv
 from earmark.polyphony.features import compute_yamnet_input
-from earmark.polyphony.loading import load_counter
+from earmark.polyphony.loading import load_yamnet
 from earmark.polyphony.models import YAMNetCounter
 from earmark.training import count_parameters, select_device, train_model
 from earmark_studies import plots
 from earmark_studies.polyphony import errors, figures, scoring
 from earmark_studies.polyphony.data import mixing
 from earmark_studies.polyphony.data.augmentation import Remixer, augment_stem, mask_high_bands
-from earmark_studies.polyphony.data.catalog import load_splits
+from earmark_studies.polyphony.data.catalog import FIELD_DATASETS, load_splits
 from earmark_studies.polyphony.data.mixing import list_classes
 from earmark_studies.polyphony.experiments import BUDGETS, EARMARK_BATCH, CounterExperiment
-from earmark_studies.polyphony.networks.yamnet import copy_yamnet_weights
 from earmark_studies.polyphony.results import COUNT_COLUMNS, Predictions
 from earmark_studies.polyphony.scoring import apply_calibration, compute_log_loss, fit_calibration
 from earmark_studies.runs import format_caption
@@ -75,74 +74,96 @@ plots.use_style()
 # %% [markdown]
 # ## More stems from few
 #
-# The splits and the test mixtures are those of [02_train](02_train.ipynb). With a few dozen stems in a class, a network
-# soon memorizes each. **Altering** keeps replacing them with copies at another speed, through a random filter. Each
-# batch is mixed anew from that pool, by the paper's recipe.
+# With a few dozen stems in a class, a network soon memorizes each. So **stem augmentation** keeps replacing them with
+# copies at another speed, through a random filter. The splits and the test mixtures are those of
+# [02_train](02_train.ipynb).
 
 # %%
 stems, mixtures = load_splits(dataset, {"validation": sizes.test, "test": sizes.test})
 classes = list_classes(stems["train"])
-remixer = Remixer(stems["train"], augmented_per_batch=0 if without == "altering" else 2, seed=seed)
-per_polyphony = EARMARK_BATCH // 6
-pd.DataFrame({"stems": map(len, stems.values())}, index=list(stems)).T
+print(f"{len(stems['train'])} training stems of {len(classes)} classes")
 
 # %%
-original = stems["train"][-1]
+original = stems["train"][len(stems["train"]) // 3]
 rng = np.random.default_rng(seed)
 variants = [original, *(augment_stem(original, rng) for _ in range(3))]
 fig, axes = plt.subplots(1, 4, figsize=(11, 2.4))
 for ax, stem in zip(axes, variants, strict=True):
     audio = mixing.StemPlacement(stem, True, 0, 0.5).render_track()
-    figures.draw_mel(ax, audio, title="Original" if stem is original else "Altered")
+    figures.draw_mel(ax, audio, title="Original" if stem is original else "Augmented")
 fig.suptitle(f"One training stem: {caption}")
 plt.show()
 
 # %% [markdown]
-# ## The network
+# A change of speed moves the pitch and the tempo together, and the filter changes which bands are strong.
 #
-# The first 15 layers of YAMNet (Google, Apache-2.0) start from its **AudioSet** weights, and the first 11 stay frozen.
-# The summary of a clip is the mean, the maximum and the minimum over time; the minimum is what is left between the loud
-# sounds.
+# ## More labels from each mixture
+#
+# Each batch is mixed anew from that pool, by the paper's recipe. Besides the count, the mixer returns the classes that
+# are present, and those within 20 dB of the mixture in each of 16 time steps.
+#
+# The shipped counters train on a dataset that ends in `-field`. That adds speech and music as two more classes, and
+# puts half of the mixtures on a *floor* of steady noise, which is not counted. Real recordings always have one.
 
 # %%
-backbone = ["Log-mel,\n499 x 64", "YAMNet,\n15 of 27 layers", "256 features\nat 16 time steps"]
+mixer_options = {"augmented_per_batch": 0 if without == "altering" else 2, "has_floor": dataset in FIELD_DATASETS}
+remixer = Remixer(stems["train"], seed=seed, **mixer_options)
+per_polyphony = EARMARK_BATCH // 6
+
+# %%
+example = Remixer(stems["train"], seed=seed, **mixer_options)(1)
+item = 3  # polyphony 4
+is_present = example.tags[item].numpy() > 0
+fig, (top, bottom) = plt.subplots(2, figsize=(8, 3.6), sharex=True, height_ratios=(2, 1))
+figures.draw_mel(top, example.audio[item].numpy(), title=f"A training mixture and its labels in time: {caption}")
+bottom.imshow(
+    example.tags_in_time[item].numpy()[is_present], cmap="Blues", aspect="auto", extent=(0, 5, 3.5, -0.5), vmin=0
+)
+bottom.set_yticks(range(4), map(plots.escape_math, np.array(classes)[is_present]))
+bottom.set(xlabel="Time (s)")
+plt.show()
+
+# %% [markdown]
+# A dark cell is a class that the network should find at that time. A count alone would say only "four".
+#
+# ## The network
+#
+# YAMNet (Google, Apache-2.0) is a tagger of 27 layers, trained on **AudioSet**. The counter takes its first 15, and
+# keeps the first 11 frozen. It summarizes a clip by the mean, the maximum and the minimum over time; the minimum is
+# what is left between the loud sounds.
+
+# %%
+backbone = [
+    "Log-mel,\n499 x 64",
+    "11 frozen layers,\n256 x 63 x 8",
+    "4 trained layers,\n512 x 16 x 4",
+    "256 features\nat 16 time steps",
+]
 plots.draw_diagram(
     [*backbone, "Mean, max\nand min", "Count"], [*backbone, "Tags at each\ntime step", "Tags: the\nmaximum"]
 )
-torch.manual_seed(seed)
-model = YAMNetCounter(classes).to(torch_device)
-model.front.requires_grad_(without == "audioset")
-torch.nn.init.constant_(model.tags_in_time.bias, -2.5)  # most classes are absent
-print(f"{count_parameters(model):,} trainable parameters")
-
-# %% [markdown]
-# YAMNet's file is a 4 MB download. If it is unavailable, the run records why, and nothing is trained. A run on
-# simulated sounds needs no download: it takes these layers from the shipped `esc10` counter.
-
 
 # %%
-def initialize_layers():
-    """Return the name of the initial weights."""
-    if without == "audioset":
-        for layer in [*model.front[:-1], *model.back]:
-            torch.nn.init.kaiming_normal_(layer[0].weight)  # without batch norm, PyTorch's default would vanish
-        return "random weights"
-    if dataset == "simulated":
-        shipped = load_counter(weights="esc10").model
-        model.front.load_state_dict(shipped.front.state_dict())
-        model.back.load_state_dict(shipped.back.state_dict())
-        return "AudioSet, then ESC-10"
-    copy_yamnet_weights(model)
-    return "AudioSet"
-
+torch.manual_seed(seed)
+model = YAMNetCounter(classes).to(torch_device)
+torch.nn.init.constant_(model.tags_in_time.bias, -2.5)  # most classes are absent
+if without == "audioset":
+    for layer in [*model.front, *model.back]:
+        torch.nn.init.kaiming_normal_(layer[0].weight)  # without batch norm, PyTorch's default would vanish
+else:
+    yamnet = load_yamnet()
+    model.load_state_dict(yamnet.get_counter_weights("front") | yamnet.get_counter_weights("back"), strict=False)
+    model.front.requires_grad_(False)
+print(f"{count_parameters(model):,} trainable parameters")
 
 # %% [markdown]
 # ## The loss
 #
-# A count says little about which sound the network missed. So **tagging** also trains it to predict which classes are
-# present, and which are within 20 dB of the mixture at each time step. The **ordinal** term is the squared distance
-# between the predicted and the true *cumulative* distribution of the count, so a count that is off by one costs less
-# than one that is far off.
+# The paper's cross-entropy gets two more terms. **Tagging** is a binary cross-entropy on the labels above, which tells
+# the network *which* sound it missed. The **ordinal** term compares the predicted and the true *cumulative*
+# distribution of the count, so a count that is off by one costs less than one that is far off:
+#
+# $$L_\text{ordinal} = \sum_{k=1}^{6} \Big(\sum_{j \le k} p_j - [y_p \le k]\Big)^2$$
 
 
 # %%
@@ -216,7 +237,8 @@ def evaluate_counter():
 
 # %%
 def run_counter():
-    network = {"start": initialize_layers(), "input": "499 x 64", "parameters": count_parameters(model)}
+    start = "random weights" if without == "audioset" else "AudioSet"
+    network = {"start": start, "input": "499 x 64", "parameters": count_parameters(model)}
     start_s = time.perf_counter()
     tables = {"training": train_counter()}
     tables["validation"], threshold = calibrate_counter()
@@ -234,11 +256,10 @@ def run_counter():
 if writer.is_finished():
     print("This run was finished earlier, and is kept. Set overwrite = True to replace it.")
 else:
-    try:
-        run_counter()
-    except datasets.DataUnavailableError as reason:
-        print(f"Not run, as {reason}")
-        writer.save({}, {}, device=torch_device, skipped={"earmark": str(reason)})
-table_path = writer.run_directory / "table.csv"
-if table_path.exists():
-    print(caption, read_csv(table_path).round(2).to_string(index=False), sep="\n")
+    run_counter()
+print(caption)
+read_csv(writer.run_directory / "table.csv").round(2)
+
+# %% [markdown]
+# Chance is 1/6 for a count. `without` leaves out one of the four ideas in bold, to see what it gives; the value for
+# stem augmentation is `"altering"`. To use this run on a recording, pass its directory to `count` as `run`.

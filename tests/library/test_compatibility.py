@@ -109,7 +109,7 @@ def test_detector_without_metadata_gives_the_stored_events(audio_path, tmp_path,
 def test_counter_without_metadata_gives_the_stored_counts(audio_path, tmp_path, method):
     table = count(audio_path, run=write_polyphony_run(tmp_path, method))
     assert table.classes.tolist() == [[]]
-    assert_table_matches(table.drop(columns=["expected_polyphony", "classes"]), EXPECTED["count"][method])
+    assert_table_matches(table.drop(columns=["expected_polyphony", "classes", "level_db"]), EXPECTED["count"][method])
 
 
 @pytest.mark.parametrize("name", ["DCRNN", "encoders", "detector", "counter", "VGG"])

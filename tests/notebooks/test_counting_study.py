@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from earmark import datasets, training
+from earmark import training
 from earmark.model_io import read_metadata
-from earmark.polyphony import count
+from earmark.polyphony import count, predict_classes
 from earmark.training import Checkpointer
 from earmark_studies.methods import UNKNOWN_COLOUR
 from earmark_studies.polyphony import experiments as budgets
@@ -21,7 +21,6 @@ from earmark_studies.polyphony.data.catalog import DATASETS, Dataset, load_stems
 from earmark_studies.polyphony.data.mixing import Stem
 from earmark_studies.polyphony.experiments import BUDGETS, EARMARK_STEPS
 from earmark_studies.polyphony.methods import METHODS, Method, get_palette
-from earmark_studies.polyphony.networks import yamnet
 from earmark_studies.polyphony.results import load_results
 from earmark_studies.runs import get_recorded_directory
 from notebook_runner import read_file_contents, run_in_process
@@ -94,6 +93,8 @@ def test_a_counter_trains_on_a_directory_and_count_takes_its_run(tmp_path, train
     probabilities = count(tmp_path / "x.wav", run=tmp_path / "runs").filter(regex=r"p\d").to_numpy()
     assert probabilities == pytest.approx(results.predictions[0].tables["explicit"].to_numpy(), abs=0.02)
     assert "=chime" in results.predictions[0].tags
+    if results.methods == ["earmark"]:
+        assert list(predict_classes(tmp_path / "x.wav", run=tmp_path / "runs"))[2:] == list(results.predictions[0].tags)
     (weights,) = (tmp_path / "runs").rglob("explicit.safetensors")
     assert read_metadata(weights)["architecture"] in ("yamnet_counter", "vgg")
 
@@ -119,7 +120,7 @@ def test_a_counter_resumes_on_usm_and_a_finished_run_is_not_trained_again(tmp_pa
 
     monkeypatch.setattr(training, "train_model", lambda *arguments, **options: pytest.fail("trained again"))
     run_counter_notebook(dataset=usm_directory, output_dir=tmp_path / "resumed")
-    assert "explicit_accuracy" in capsys.readouterr().out
+    assert "finished earlier" in capsys.readouterr().out
 
 
 def test_the_papers_counters_train_on_usm(usm_directory, tmp_path, monkeypatch):
@@ -131,15 +132,9 @@ def test_the_papers_counters_train_on_usm(usm_directory, tmp_path, monkeypatch):
     assert polyphonies == results.get_first_run("VGG").get_answers("explicit").truth.tolist()
 
 
-def test_yamnet_is_not_run_without_its_file_and_a_schedule_gets_its_own_run(tmp_path, monkeypatch):
-    def fail_to_fetch(dataset):
-        raise datasets.DataUnavailableError("there is no network")
-
-    monkeypatch.setattr(yamnet.datasets, "fetch", fail_to_fetch)
-    run_paper_notebook(methods="VGG YAMNet", schedule="earmark", output_dir=tmp_path)
-    results = load_results(tmp_path)
-    assert results.list_missing_runs().reason["YAMNet"] == "there is no network"
-    assert results.summarize_costs().examples["VGG"] == 3 * plans.EARMARK_BATCH
+def test_a_schedule_gets_its_own_run(tmp_path):
+    run_paper_notebook(methods="VGG", schedule="earmark", output_dir=tmp_path)
+    assert load_results(tmp_path).summarize_methods().examples["VGG"] == 3 * plans.EARMARK_BATCH
     assert (tmp_path / "simulated-quick-VGG-schedule=earmark-seed0/table.csv").exists()
 
 
@@ -173,14 +168,3 @@ def test_seeds_that_are_not_comparable_are_named(tmp_path, changes):
     copy_recorded_run("YAMNet-seed1", tmp_path / "second-run", **changes)
     with pytest.raises(ValueError, match=r"(?s)first-run.*second-run"):
         load_results(tmp_path)
-
-
-def test_a_finding_compares_means_over_seeds_on_both_sides(tmp_path, monkeypatch):
-    monkeypatch.setenv("EARMARK_DATA", str(tmp_path))
-    namespace = run_in_process("polyphony/04_errors")
-    runs = namespace["results"].get_runs("EffNetIN")
-    tuned = np.mean([run.compute_threshold_accuracies()["test_f1"] for run in runs])
-    fixed = np.mean([run.tables["table"].implicit_accuracy[0] for run in runs])
-    _, evidence = namespace["findings"]["Test-set thresholds raise its implicit count"]
-    assert len(runs) == 3
-    assert evidence.startswith(f"{tuned:.3f} against {fixed:.3f}")

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 import soxr
@@ -6,7 +7,7 @@ from scipy import signal
 
 from earmark import datasets
 from earmark.model_io import SHIPPED_WEIGHTS
-from earmark.polyphony import count, predict_classes
+from earmark.polyphony import count, count_directory, predict_classes
 from earmark.polyphony.counting import COLUMNS
 from earmark.polyphony.features import SAMPLE_RATE, SAMPLES
 
@@ -80,12 +81,12 @@ def test_digital_silence_counts_zero(count_in_file):
     assert (table.expected_polyphony[0], table.classes[0]) == (0, [])
 
 
-@pytest.mark.parametrize(("weights", "class_count"), [("esc50", 50), ("esc10", 10)])
-def test_named_classes_are_the_most_probable_and_never_outnumber_the_count(weights, class_count):
+@pytest.mark.parametrize("weights", ["esc50", "esc10"])
+def test_named_classes_have_the_highest_scores_and_never_outnumber_the_count(weights):
     options = {"sample_rate": SAMPLE_RATE, "weights": weights}
     table = count(AUDIO[: 12 * SAMPLES], **options)
     probabilities = predict_classes(AUDIO[: 12 * SAMPLES], **options).set_index(["start_s", "end_s"])
-    assert probabilities.shape == (12, class_count)
+    assert probabilities.shape == (12, 32)
     assert table.classes.map(len).between(0, table.polyphony).all() and table.classes.map(len).any()
     for classes, (_, row) in zip(table.classes, probabilities.iterrows(), strict=True):
         assert classes == row.nlargest(len(classes)).index.tolist()
@@ -94,22 +95,82 @@ def test_named_classes_are_the_most_probable_and_never_outnumber_the_count(weigh
 
 
 @pytest.mark.needs("esc10")
-@pytest.mark.parametrize(("weights", "name"), [("esc50", "dog"), ("esc10", "dog bark")])
-def test_a_held_out_dog_is_named(weights, name):
+@pytest.mark.parametrize("weights", ["esc50", "esc10"])
+def test_a_held_out_dog_is_named(weights):
     paths = [path for path in datasets.fetch("esc10") if path.match("*Dog bark/5-*.ogg")]
-    assert np.mean([count(path, weights=weights).classes[0][:1] == [name] for path in paths]) > 0.7
+    assert np.mean([count(path, weights=weights).classes[0][:1] == ["dogs"] for path in paths]) > 0.7
+
+
+@pytest.mark.needs("speech-music")
+@pytest.mark.parametrize("weights", ["esc50", "esc10"])
+@pytest.mark.parametrize("name", ["speech", "music"])
+def test_held_out_speech_and_music_are_named(weights, name):
+    path = max(path for path in datasets.fetch("speech-music") if path.match(f"{name}/*.ogg"))
+    table = count(path, weights=weights)
+    assert (table.classes.str[0] == name).mean() > 0.9
+
+
+@pytest.mark.parametrize("weights", ["esc50", "esc10"])
+@pytest.mark.parametrize("pole", [0, 0.9, 0.995])
+def test_steady_noise_is_named_noise_or_nothing(weights, pole):
+    noise = signal.lfilter([1e-4], [1, -pole], np.random.default_rng(0).normal(size=2 * SAMPLES))
+    assert set(count(noise, sample_rate=SAMPLE_RATE, weights=weights).classes.sum()) <= {"noise"}
+
+
+def test_threshold_and_classes_select_the_names_and_keep_the_counts():
+    options = {"path": AUDIO[: 6 * SAMPLES], "sample_rate": SAMPLE_RATE}
+    default = count(**options)
+    subset = predict_classes(**options)[["bus", "dogs"]]
+    table = count(**options, threshold=0, classes=["bus", "dogs"])
+    assert table.classes.str[0].tolist() == subset.idxmax(axis=1).tolist()
+    assert table.drop(columns="classes").equals(default.drop(columns="classes"))
+    assert count(**options, threshold=1).classes.sum() == []
 
 
 @pytest.mark.parametrize(
-    ("options", "message"), [({"weights": "esc20"}, "esc50, esc10"), ({"weights": "esc10", "run": "."}, "not both")]
+    ("options", "message"),
+    [
+        ({"weights": "esc20"}, "esc50, esc10"),
+        ({"weights": "esc10", "run": "."}, "not both"),
+        ({"threshold": 25}, "threshold must be from 0 to 1, not 25"),
+        ({"threshold": np.nan}, "threshold"),
+        ({"classes": ["birds", "dog"]}, "'dog'.*dogs"),
+    ],
 )
-def test_invalid_weights_are_refused(options, message):
+def test_invalid_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         count(AUDIO[:SAMPLES], sample_rate=SAMPLE_RATE, **options)
 
 
-def test_each_set_of_weights_is_under_3_mb():
-    assert max(path.stat().st_size for path in SHIPPED_WEIGHTS.glob("*.safetensors")) < 3e6
+def test_each_set_of_weights_is_under_5_mb():
+    assert max(path.stat().st_size for path in SHIPPED_WEIGHTS.glob("*.safetensors")) < 5e6
+
+
+def test_a_short_last_window_is_scored_on_the_last_five_seconds():
+    audio = AUDIO[4 * SAMPLES :][: SAMPLES + SAMPLE_RATE]
+    last_row = count(audio, sample_rate=SAMPLE_RATE)[1:]
+    expected = count(audio[-SAMPLES:], sample_rate=SAMPLE_RATE)
+    np.testing.assert_allclose(last_row[COLUMNS], expected[COLUMNS], atol=1e-5)
+    assert last_row[["start_s", "end_s"]].to_numpy().tolist() == [[5, 6]]
+
+
+def test_the_level_is_that_of_each_rows_own_samples_without_their_offset():
+    tone = np.sqrt(2) * np.sin(2 * np.pi * 441 * np.arange(SAMPLES) / SAMPLE_RATE)
+    audio = np.r_[0.1 * tone, np.zeros(SAMPLES), 0.5 * tone, 0.001 * tone[:SAMPLE_RATE]] + 0.2
+    assert count(audio, sample_rate=SAMPLE_RATE).level_db.tolist() == pytest.approx([-20, -200, -6.02, -60], abs=0.01)
+
+
+def test_a_directory_gives_the_tables_of_its_files_and_follows_changed_options(tmp_path):
+    (tmp_path / "in/day").mkdir(parents=True)
+    for index, name in enumerate(["a.wav", "day/b.wav"]):
+        soundfile.write(tmp_path / "in" / name, AUDIO[index * SAMPLES :][: 7 * SAMPLE_RATE], SAMPLE_RATE)
+    for options in ({}, {"weights": "esc10"}, {"weights": "esc10", "threshold": 0, "classes": ["bus", "dogs"]}):
+        table = count_directory(tmp_path / "in", tmp_path / "out", **options)
+        expected = count(tmp_path / "in/day/b.wav", **options)
+        assert table.recording.tolist() == ["a.wav"] * 2 + ["day/b.wav"] * 2
+        pd.testing.assert_frame_equal(table[2:].drop(columns="recording").reset_index(drop=True), expected)
+    for name in ("counts.csv", "day/b.wav.counts.csv"):
+        assert pd.read_csv(tmp_path / "out" / name).classes[-2:].str.split("; ").tolist() == expected.classes.tolist()
 
 
 @pytest.mark.parametrize(("seconds", "ends"), [(0.02, [0.02]), (2, [2]), (5.02, [5]), (12, [5, 10, 12])])

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import soundfile
 
+from earmark.datasets import fetch
 from earmark_studies.polyphony.data import catalog as datasets
 from earmark_studies.polyphony.data.catalog import load_stems
 from earmark_studies.polyphony.data.mixing import list_classes
@@ -39,3 +40,16 @@ def test_unseen_classes_follow_the_protocol():
     assert classes["test"] == [f"class {index:02}" for index in range(4, 50, 5)]
     assert classes["validation"] == [f"class {index:02}" for index in range(2, 50, 5)]
     assert classes["train"] == [f"class {index:02}" for index in range(50) if index % 5 not in (2, 4)]
+
+
+@pytest.mark.needs("speech-music")
+def test_a_field_dataset_adds_training_stems_alone_and_no_test_recording(monkeypatch):
+    fetch_generated = datasets.fetch
+    monkeypatch.setattr(datasets, "fetch", lambda name: (fetch if name == "speech-music" else fetch_generated)(name))
+    plain = load_stems("esc50")
+    field = load_stems("esc50-field")
+    added = field["train"][len(plain["train"]) :]
+    assert field | {"train": plain["train"]} == plain
+    assert list_classes(added) == ["music", "speech"] and len({stem.source for stem in added}) == 6
+    assert {stem.source for stem in added}.isdisjoint(["5703-47212-0000", "vibe-ace"])
+    assert len(added[-1].audio) == pytest.approx(5 * 22_050, abs=2)

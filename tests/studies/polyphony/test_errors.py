@@ -41,25 +41,21 @@ def test_a_count_out_of_range_is_wrong_and_shown():
     assert errors.compute_confusion_matrix(answers).loc[[1, 6], [0, 7]].to_numpy().tolist() == [[1, 0], [0, 1]]
 
 
-def test_accuracy_and_its_interval():
+def test_resampled_accuracy_has_the_binomial_deviation():
     truth, estimate = np.random.default_rng(0).integers(1, 7, (2, 3000))
-    accuracy = scoring.compute_balanced_accuracy(truth, estimate)
-    assert accuracy == pytest.approx(balanced_accuracy_score(truth, estimate))
-    margin = 1.96 * (accuracy * (1 - accuracy) / 3000) ** 0.5
-    assert scoring.compute_accuracy_interval(truth, estimate) == pytest.approx(
-        (accuracy - margin, accuracy + margin), abs=2e-3
-    )
+    accuracy = balanced_accuracy_score(truth, estimate)
+    resampled = scoring.compute_weighted_accuracy(truth, estimate, scoring.draw_item_weights(truth, 500))
+    assert [scoring.compute_balanced_accuracy(truth, estimate), resampled[0]] == pytest.approx([accuracy] * 2)
+    assert resampled.std() == pytest.approx((accuracy * (1 - accuracy) / 3000) ** 0.5, rel=0.1)
 
 
-def test_the_map_interval_agrees_with_a_bootstrap_over_scikit_learn():
+def test_weighted_average_precision_is_that_of_scikit_learn():
     rng = np.random.default_rng(1)
-    active = rng.random((60, 3)) < 0.4
-    scores = (0.3 * active + rng.random((60, 3))).round(1)  # with ties
-    resamples = np.random.default_rng(0).integers(60, size=(20, 60))
-    margin = 1.96 * np.std([average_precision_score(active[indices], scores[indices]) for indices in resamples])
-    estimate = average_precision_score(active, scores)
-    interval = scoring.compute_map_interval(active, scores, resample_count=20)
-    assert interval == pytest.approx((estimate - margin, estimate + margin))
+    active = rng.random(60) < 0.4
+    scores = (0.3 * active + rng.random(60)).round(1)  # with ties
+    weights = scoring.draw_item_weights(np.zeros(60), 5)
+    expected = [average_precision_score(active, scores, sample_weight=row) for row in weights]
+    assert scoring.compute_weighted_average_precision(active, scores, weights) == pytest.approx(expected)
 
 
 def test_thresholds_separate_what_can_be_separated():

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from earmark.datasets import DataUnavailableError
-from earmark.polyphony.models import VGG
+from earmark.polyphony.models import VGG, create_efficientnet
 from earmark.training import count_parameters
 from earmark_studies.polyphony.data import mixing
 from earmark_studies.polyphony.data.catalog import load_stems
@@ -116,3 +116,13 @@ def test_the_pann_row_needs_a_checkpoint_and_survives_its_loss(checkpoint, tmp_p
     expected = read_file_contents(tmp_path)
     train(methods="PANN", overwrite=True)
     assert read_file_contents(tmp_path) == expected
+
+
+@pytest.mark.slow
+def test_padding_small_maps_ahead_keeps_the_output_of_efficientnet():
+    torch.manual_seed(0)
+    model = build_efficientnet(6, imagenet=False)
+    reference = create_efficientnet(6)
+    reference.load_state_dict(model.state_dict())
+    for x in (torch.rand(2, 1, 42, 83), torch.rand(2, 1, 128, 64)):
+        torch.testing.assert_close(model(x), reference(x), atol=1e-4, rtol=0)

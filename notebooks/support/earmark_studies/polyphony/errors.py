@@ -17,7 +17,6 @@ from scipy import stats
 from earmark.polyphony.features import POLYPHONIES, RANGE_DB, compute_mel_power
 from earmark.validation import check_choice
 from earmark_studies.polyphony.data.mixing import Mixture
-from earmark_studies.polyphony.results import Predictions
 from earmark_studies.polyphony.scoring import compute_balanced_accuracy
 
 # The paper's 24 listeners, on USM (Sec. 4.5).
@@ -181,20 +180,3 @@ def compute_ceilings(stems: pd.DataFrame, margins: pd.DataFrame) -> pd.DataFrame
             (cell_count, margin_db, is_audible.mean(), items.all().mean(), compute_ceiling(items.size(), items.sum()))
         )
     return pd.DataFrame(rows, columns=["cells", "margin_db", "audible stems", "all audible", "ceiling"])
-
-
-def compare_by_audibility(run: Predictions) -> pd.DataFrame:
-    """Compare a counter on stems that exceed the others in 16 cells and on those that do not.
-
-    The count's error is for mixtures of four classes, as those of few classes are both more audible and easier.
-    """
-    is_audible = run.tables["audibility"]["16"] > 0
-    scores = run.stems.join(run.tags.stack().rename("score"), on=["item", "label"]).score
-    answers = run.get_answers("explicit").assign(is_audible=is_audible.groupby(run.stems.item).all())
-    errors = answers.query("truth == 4").eval("error = estimate - truth").groupby("is_audible").error
-    columns = {
-        "stems tagged": (scores > run.threshold).groupby(is_audible).mean(),
-        "mean count error, 4 classes": errors.mean(),
-        "mixtures of 4": errors.size(),
-    }
-    return pd.DataFrame(columns).rename({True: "audible (all stems)", False: "masked (a stem or more)"})

@@ -6,13 +6,14 @@ from typing import Any, Self
 from earmark.runs import get_dataset_name
 from earmark.validation import check_choice
 from earmark_studies.parameters import Experiment, Rule, list_dataset_choices
-from earmark_studies.polyphony.data.catalog import DATASETS, UNSEEN_DATASET, Dataset, MixedDataset, get_dataset
+from earmark_studies.polyphony.data.catalog import COUNTER_ONLY_DATASETS, DATASETS, Dataset, MixedDataset, get_dataset
 from earmark_studies.polyphony.methods import METHODS, PAPER_NOTEBOOK
 from earmark_studies.polyphony.networks import pann
 
 EARMARK_STEPS = {"quick": 60, "standard": 2500, "paper": 100_000}
 EARMARK_BATCH = 24
 
+STORED_KEYS = {"validation_count": "checks", "pool_factor": "shrink"}  # the names of these sizes in run.json
 ABLATIONS = ("audioset", "altering", "tagging", "ordinal")
 
 
@@ -23,8 +24,8 @@ class Budget:
     test: int
     steps: int  # for each network and task
     batch: int
-    checks: int  # validations during one training
-    shrink: int  # spectrograms are average-pooled by this factor
+    validation_count: int  # during one training
+    pool_factor: int  # spectrograms are average-pooled by this factor
     yolo_steps: int
     yolo_width: float  # as a fraction of YOLOv7's channels
     yolo_image: tuple[int, int]  # height, width
@@ -38,8 +39,8 @@ BUDGETS = {
         test=20,
         steps=50,
         batch=16,
-        checks=1,
-        shrink=3,
+        validation_count=1,
+        pool_factor=3,
         yolo_steps=50,
         yolo_width=0.125,
         yolo_image=(64, 128),
@@ -50,8 +51,8 @@ BUDGETS = {
         test=200,
         steps=640,
         batch=16,
-        checks=4,
-        shrink=1,
+        validation_count=4,
+        pool_factor=1,
         yolo_steps=2000,
         yolo_width=0.25,
         yolo_image=(128, 256),
@@ -63,8 +64,8 @@ BUDGETS = {
         test=200,
         steps=125_000,
         batch=32,
-        checks=200,
-        shrink=1,
+        validation_count=200,
+        pool_factor=1,
         yolo_steps=250_000,
         yolo_width=1,
         yolo_image=(640, 640),
@@ -108,7 +109,7 @@ class PaperExperiment(CountingExperiment):
             pann.find_checkpoint(self.pann_weights)
 
     def list_rules(self) -> dict[str, Rule]:
-        names = [name for name in DATASETS if name != UNSEEN_DATASET]
+        names = [name for name in DATASETS if name not in COUNTER_ONLY_DATASETS]
         return {"dataset": list_dataset_choices(names, self.dataset), "schedule": ("budget", "earmark")}
 
     def list_runs(self) -> list[Self]:
@@ -129,7 +130,7 @@ class PaperExperiment(CountingExperiment):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {key: getattr(self.sizes, key) for key in METHODS[self.methods].settings_keys}
+        return {STORED_KEYS.get(key, key): getattr(self.sizes, key) for key in METHODS[self.methods].settings_keys}
 
     @property
     def sizes(self) -> Budget:

@@ -15,8 +15,10 @@ from matplotlib.typing import ColorType
 from earmark.polyphony.counting import COLUMNS
 from earmark.polyphony.features import DURATION_S, SAMPLE_RATE, compute_log_mel
 from earmark_studies import plots
-from earmark_studies.polyphony.data.mixing import Mixture
+from earmark_studies.polyphony.data.mixing import Mixture, describe_mixtures
 from earmark_studies.polyphony.errors import compute_confusion_matrix
+from earmark_studies.polyphony.methods import get_palette, sort_methods
+from earmark_studies.runs import Runs
 
 MAX_CLASS_LANES = 12
 _PALETTE = sns.color_palette("colorblind")
@@ -45,10 +47,11 @@ def draw_mel(ax: Axes, audio: np.ndarray, *, title: str = "", cmap: str = "magma
 
 
 def draw_stems(axes: np.ndarray, mixture: Mixture, *, title: str = "Mixture", cmap: str = "magma") -> None:
-    """Draw a mixture in the first of `axes`, and its stems in the next."""
+    """Draw a mixture in the first of `axes`, and in the next its stems, with their power relative to it."""
     draw_mel(axes[0], mixture.render_audio(), title=title, cmap=cmap)
-    for ax, part, track in zip(axes[1:], mixture.parts, mixture.render_tracks(), strict=False):
-        draw_mel(ax, track, title=f"{plots.escape_math(part.stem.label)}, {round(part.gain_db)} dB", cmap=cmap)
+    stems = describe_mixtures([mixture]).itertuples()
+    for ax, stem, track in zip(axes[1:], stems, mixture.render_tracks(), strict=False):
+        draw_mel(ax, track, title=f"{plots.escape_math(stem.label)}, {round(stem.level_db)} dB", cmap=cmap)
     for ax in axes[1 + mixture.polyphony :]:
         ax.set_visible(False)
 
@@ -65,6 +68,22 @@ def draw_class_legend(figure: Figure, colours: Mapping[str, ColorType]) -> None:
     """Draw the colours of `draw_boxes` to the right of a figure."""
     handles = [Patch(color=colour, label=plots.escape_math(label)) for label, colour in colours.items()]
     figure.legend(handles=handles, loc="outside right center")
+
+
+def draw_learning_curves(runs: Runs) -> None:
+    """Draw the validation loss of each classifier and task, as the mean and the range over seeds."""
+    history = runs.read_table("training", "method")
+    history = history[history.method.isin(history.query("task == 'explicit'").method)].eval("loss = -validation")
+    fig, axes = plt.subplots(1, 2, figsize=(10, 3.2))
+    style = {"hue_order": sort_methods(history.method), "palette": get_palette(history.method), "marker": "o"}
+    for ax, task in zip(axes, ("explicit", "implicit"), strict=True):
+        rows = history[history.task == task]
+        sns.lineplot(rows, x="step", y="loss", hue="method", errorbar=("pi", 100), legend=ax is axes[1], ax=ax, **style)
+        ax.set(title=f"The {task} task", xlabel="Training step", ylabel="Validation cross-entropy")
+    axes[0].axhline(np.log(6), color="0.6", linestyle=":")
+    sns.move_legend(axes[1], "upper left", bbox_to_anchor=(1, 1))
+    fig.suptitle(f"Learning curves: {runs.caption}. Dotted: a uniform guess. Shaded: the range over seeds")
+    plt.show()
 
 
 def draw_confusions(panels: Mapping[str, pd.DataFrame], *, title: str) -> None:
@@ -131,4 +150,4 @@ def draw_counts(axes: np.ndarray, table: pd.DataFrame) -> None:
         spans = zip(windows.start_s, windows.end_s - windows.start_s, strict=True)
         bottom.broken_barh(list(spans), (lane - 0.4, 0.8), color="C0", linewidth=0.5)
     bottom.set_yticks(range(len(labels)), map(plots.escape_math, labels))
-    bottom.set(xlabel="Time (s)", ylim=(max(len(labels), 1) - 0.5, -0.5))
+    bottom.set(xlabel="Time (s)", ylim=(max(len(labels), 4) - 0.5, -0.5))

@@ -8,8 +8,17 @@ from matplotlib.typing import ColorType
 from earmark_studies.methods import assign_colours, sort_labels
 
 PAPER_NOTEBOOK = "02_train"
-CLASSIFIER_SETTINGS = ("train", "validation", "test", "steps", "batch", "checks", "shrink")
-YOLO_SETTINGS = ("train", "validation", "test", "checks", "yolo_steps", "yolo_width", "yolo_image", "yolo_batch")
+CLASSIFIER_SETTINGS = ("train", "validation", "test", "steps", "batch", "validation_count", "pool_factor")
+YOLO_SETTINGS = (
+    "train",
+    "validation",
+    "test",
+    "validation_count",
+    "yolo_steps",
+    "yolo_width",
+    "yolo_image",
+    "yolo_batch",
+)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,14 @@ from earmark_studies.polyphony.methods import METHODS, PAPER_NOTEBOOK, sort_meth
 from earmark_studies.runs import Runs, check_distinct, check_poolable, open_runs
 
 SCORES = ["map", "implicit_accuracy", "explicit_accuracy", "mae"]
+NETWORK_HEADINGS = {"start": "start", "parameters": "parameters", "mixtures_seen": "examples"}
+SCORE_HEADINGS = {
+    "map": "map",
+    "fixed": "implicit at 0.5",
+    "validation": "implicit, tuned",
+    "explicit_accuracy": "explicit",
+    "mae": "mae",
+}
 COUNT_COLUMNS = [str(polyphony) for polyphony in POLYPHONIES]
 # The paper's Table 1, on USM.
 PUBLISHED = pd.DataFrame(
@@ -60,11 +68,6 @@ class Predictions:
     def tasks(self) -> list[str]:
         return [task for task in ("implicit", "explicit") if task in self.tables]
 
-    @property
-    def is_scored_after_suppression(self) -> bool:
-        """Whether this is a YOLO run of version 0.1.0, in which a class without a box scores 0."""
-        return "boxes" in self.tables and "suppression" not in self.tables
-
     def get_answers(self, task: str) -> pd.DataFrame:
         """Return `item`, `truth` and `estimate`: the table that every error analysis takes."""
         answers = self.stems.groupby("item").size().rename("truth").reset_index()
@@ -83,24 +86,21 @@ class Predictions:
             row["mae"] = (answers.estimate - answers.truth).abs().mean()
         return pd.DataFrame([row]).reindex(columns=["method", "seed", *SCORES])
 
-    def compute_threshold_accuracies(self) -> dict[str, float]:
-        """Compute the implicit accuracy under each rule for the threshold.
+    def count_at_thresholds(self) -> dict[str, np.ndarray]:
+        """Count implicitly under each rule for the threshold.
 
+        `fixed` is the paper's 0.5. `validation` is absent if the run stored no threshold chosen on validation data.
         `test_f1` uses each class's best threshold for tagging on the test set (Sec. 6), so it is neither a result nor
-        a bound. `validation` is NaN if the run stored no threshold chosen on validation data.
+        a bound.
         """
         thresholds = {
             "fixed": scoring.PAPER_THRESHOLD,
             "validation": self._get_validation_threshold(),
             "test_f1": scoring.select_class_thresholds(self.active, self.tags),
         }
-        truth = self.active.sum(axis=1)
-        accuracies = dict.fromkeys(thresholds, np.nan)
-        for rule, threshold in thresholds.items():
-            if threshold is not None:
-                estimate = scoring.count_implicitly(self.tags, threshold)
-                accuracies[rule] = scoring.compute_balanced_accuracy(truth, estimate)
-        return accuracies
+        return {
+            rule: scoring.count_implicitly(self.tags, value) for rule, value in thresholds.items() if value is not None
+        }
 
     def _get_validation_threshold(self) -> float | None:
         if "threshold" in self.tables.get("validation", ()):
@@ -150,30 +150,38 @@ class Results:
         """Compute a row for each method and seed from the predictions."""
         return pd.concat([run.compute_scores() for run in self.predictions], ignore_index=True)
 
-    def compute_threshold_accuracies(self) -> pd.DataFrame:
-        """Compute each method's mean over seeds of `Predictions.compute_threshold_accuracies`."""
-        rows = [{"method": run.method, **run.compute_threshold_accuracies()} for run in self.predictions]
-        return pd.DataFrame(rows).groupby("method", sort=False).mean(skipna=False)
-
-    def summarize_costs(self) -> pd.DataFrame:
-        """Return each method's network, training mixtures for one task, and mean seconds for all its tasks."""
+    def summarize_methods(self) -> pd.DataFrame:
+        """Return each method's network and mean scores. Each implicit accuracy applies one rule to every method."""
         rows = []
         for run in self.predictions:
-            training_s = run.tables["timing"].training_s.iloc[0] if "timing" in run.tables else np.nan
-            rows.append(run.tables["network"].assign(method=run.method, training_s=training_s))
-        groups = pd.concat(rows).groupby("method", sort=False)
-        summary = groups.first().drop(columns="threshold").rename(columns={"mixtures_seen": "examples"})
-        return summary.assign(training_s=groups.training_s.mean().round())
+            truth = run.get_answers("implicit").truth
+            accuracies = {
+                rule: scoring.compute_balanced_accuracy(truth, estimate)
+                for rule, estimate in run.count_at_thresholds().items()
+            }
+            rows.append(run.compute_scores().join(run.tables["network"]).assign(**accuracies))
+        groups = (
+            pd.concat(rows)
+            .reindex(columns=["method", *NETWORK_HEADINGS, *SCORE_HEADINGS])
+            .groupby("method", sort=False)
+        )
+        table = groups[list(NETWORK_HEADINGS)].first().assign(seeds=groups.size())
+        return table.join(groups[list(SCORE_HEADINGS)].mean(skipna=False)).rename(
+            columns=NETWORK_HEADINGS | SCORE_HEADINGS
+        )
 
     def format_table1(self) -> pd.DataFrame:
         """Format our means over seeds beside the published figures, as text."""
         names = pd.Index([*sort_methods([*METHODS, *self.methods]), "Humans"], name="method")
-        means = self.compute_scores().groupby("method")[SCORES].mean()
-        table = pd.concat({"ours": means.reindex(names), "published (USM)": PUBLISHED.reindex(names)}, axis=1)
+        means = self.summarize_methods()[list(SCORE_HEADINGS.values())]
+        published = PUBLISHED.rename(columns=lambda name: name.removesuffix("_accuracy"))
+        table = pd.concat({"ours": means.reindex(names), "published (USM)": published.reindex(names)}, axis=1)
         text = table.map(lambda value: "" if np.isnan(value) else f"{value:.2f}")
+        tuned = ("ours", SCORE_HEADINGS["validation"])
+        text.loc[names.isin(self.methods) & table[tuned].isna(), tuned] = "not stored"
         text.loc[~names.isin(self.methods), ("ours", "map")] = "not run"
-        text.insert(len(SCORES), ("ours", "seeds"), [str(self.count_seeds(name) or "") for name in names])
-        return text.rename(columns=lambda name: name.removesuffix("_accuracy"), level=1)
+        text.insert(len(SCORE_HEADINGS), ("ours", "seeds"), [str(self.count_seeds(name) or "") for name in names])
+        return text
 
     def list_missing_runs(self) -> pd.DataFrame:
         """Return the `reason` for each missing machine row, and the `command` that fills it."""

@@ -20,11 +20,6 @@ def count_explicitly(probabilities: ArrayLike) -> np.ndarray:
     return np.argmax(probabilities, axis=1) + 1
 
 
-def count_by_median(probabilities: ArrayLike) -> np.ndarray:
-    """Return the median polyphony of `(item_count, 6)` probabilities, which minimizes the mean absolute error."""
-    return 1 + (np.cumsum(probabilities, axis=1) < 0.5).sum(axis=1)
-
-
 def count_implicitly(scores: ArrayLike, threshold: ArrayLike = PAPER_THRESHOLD) -> np.ndarray:
     """Eq. 3: count the `(item_count, class_count)` scores over a threshold, or over one for each class.
 
@@ -60,37 +55,29 @@ def select_class_thresholds(active: ArrayLike, scores: ArrayLike) -> np.ndarray:
     return np.array(thresholds)
 
 
-def compute_accuracy_interval(
-    truth: ArrayLike, estimate: ArrayLike, *, resample_count: int = 2000
-) -> tuple[float, float]:
-    """Compute a 95% bootstrap interval of the balanced accuracy, resampling items within each polyphony."""
-    truth = np.asarray(truth)
-    is_correct = np.asarray(estimate) == truth
+def draw_item_weights(strata: ArrayLike, resample_count: int) -> np.ndarray:
+    """Return a row of ones, then how often each item is drawn in each bootstrap resample within its stratum."""
+    strata = np.asarray(strata)
     rng = np.random.default_rng(0)
-    groups = [is_correct[truth == polyphony] for polyphony in np.unique(truth)]
-    # Not scipy.stats.bootstrap, which refuses a polyphony with one item.
-    recalls = [rng.choice(group, (resample_count, len(group))).mean(axis=1) for group in groups]
-    low, high = np.quantile(np.mean(recalls, axis=0), [0.025, 0.975])
-    return float(low), float(high)
+    weights = np.ones((1 + resample_count, len(strata)))
+    for stratum in np.unique(strata):
+        item_count = np.sum(strata == stratum)
+        weights[1:, strata == stratum] = rng.multinomial(item_count, [1 / item_count] * item_count, resample_count)
+    return weights
 
 
-def compute_map_interval(active: ArrayLike, scores: ArrayLike, *, resample_count: int = 100) -> tuple[float, float]:
-    """Compute a 95% interval of the tagging mAP from its bootstrap standard error over items."""
-    active = np.asarray(active)
-    resamples = np.random.default_rng(0).integers(len(active), size=(resample_count, len(active)))
-    weights = np.stack([np.bincount(indices, minlength=len(active)) for indices in resamples])
-    columns = zip(active.T, np.asarray(scores).T, strict=True)
-    precisions = [_compute_weighted_average_precision(*column, weights) for column in columns]
-    margin = 1.96 * float(np.mean(precisions, axis=0).std())
-    estimate = compute_map(active, scores)
-    return estimate - margin, min(estimate + margin, 1)
+def compute_weighted_accuracy(truth: np.ndarray, estimate: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Compute the balanced accuracy for each row of `draw_item_weights(truth, ...)`."""
+    polyphonies, indices, sizes = np.unique(truth, return_inverse=True, return_counts=True)
+    return weights @ ((estimate == truth) / sizes[indices]) / len(polyphonies)
 
 
-def _compute_weighted_average_precision(active: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def compute_weighted_average_precision(active: ArrayLike, scores: ArrayLike, weights: np.ndarray) -> np.ndarray:
     """Compute scikit-learn's average precision for each row of item `weights`, with one sort for all rows."""
+    scores = np.asarray(scores)
     order = np.argsort(-scores)
     last_tied_ranks = stats.rankdata(-scores, "max").astype(int) - 1
-    positive_weights = weights * active
+    positive_weights = weights * np.asarray(active)
     true_positives = positive_weights[:, order].cumsum(axis=1)[:, last_tied_ranks]
     predicted_positives = weights[:, order].cumsum(axis=1)[:, last_tied_ranks]
     precisions = true_positives / predicted_positives.clip(1)

@@ -2,16 +2,18 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 from scipy import fft
 from torch import Tensor
 
-from earmark.polyphony.features import POLYPHONIES, SAMPLES, YAMNET_FLOOR
+from earmark.polyphony.features import POLYPHONIES, SAMPLE_RATE, SAMPLES, YAMNET_FLOOR
 from earmark_studies.polyphony.data.mixing import (
     Mixture,
     Stem,
+    StemPlacement,
     draw_mixture,
     encode_multi_hot,
     group_by_class,
@@ -22,6 +24,11 @@ TIME_STEPS = 16  # of the counter's last feature map
 MAX_AUGMENTED_STEMS = 500  # they are held in memory
 AUDIBLE_DB = -20  # a stem's power relative to the mixture's, in one time step
 EQUALIZER_POINTS = 8
+
+FLOOR_COUNT = 200
+FLOOR_DB = (-45, -15)  # a gain, like those of the stems
+FLOOR_PROBABILITY = 0.5
+FLOOR_ONLY_PROBABILITY = 0.15  # of the single sounds that have a floor
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,15 @@ def augment_stem(stem: Stem, rng: np.random.Generator, *, log_speed: float = 0.3
     return replace(stem, origin=render_samples)
 
 
+def generate_floor(seed: int) -> np.ndarray:
+    """Generate 5 s of steady Gaussian noise, with a random slope and a random smooth filter."""
+    rng = np.random.default_rng(seed)
+    octaves = np.log2(fft.rfftfreq(SAMPLES, 1 / SAMPLE_RATE).clip(40))
+    gains_db = rng.uniform(-7, 1) * octaves
+    gains_db += np.interp(octaves, np.linspace(octaves[0], octaves[-1], 12), rng.normal(0, 4, 12))
+    return fft.irfft(fft.rfft(rng.normal(size=SAMPLES)) * 10 ** ((gains_db - gains_db.max()) / 20))
+
+
 def mask_high_bands(yamnet_input: Tensor) -> Tensor:
     """Set up to 16 of the highest bands of a tenth of the items to the floor, as sample rates from 8 kHz do."""
     shape = (len(yamnet_input), 1, 1, 1)
@@ -59,18 +75,26 @@ def mask_high_bands(yamnet_input: Tensor) -> Tensor:
 
 
 class Remixer:
-    """Mixes by the USM recipe from a pool of stems, of which `augmented_per_batch` are replaced before each batch."""
+    """Mixes by the USM recipe from a pool of stems, of which `augmented_per_batch` are replaced before each batch.
 
-    def __init__(self, stems: list[Stem], *, augmented_per_batch: int = 2, seed: int = 0) -> None:
+    With `has_floor`, half of the mixtures lie on steady noise, which is not a class. A few of those have no stem at
+    all: they have no tag and the lowest count.
+    """
+
+    def __init__(
+        self, stems: list[Stem], *, augmented_per_batch: int = 2, has_floor: bool = False, seed: int = 0
+    ) -> None:
         self.classes = list_classes(stems)
         self.augmented_per_batch = augmented_per_batch
         self.rng = np.random.default_rng(seed)
         self.originals = group_by_class(stems)
         self.pool = group_by_class(stems)
         self.augmented_indices: dict[tuple[int, int], None] = {}  # an ordered set, oldest first
+        floor_seeds = range(FLOOR_COUNT if has_floor else 0)
+        self.floors = [Stem("floor", "", "", partial(generate_floor, floor_seed)) for floor_seed in floor_seeds]
 
-    def draw_recipes(self, per_polyphony: int) -> list[Mixture]:
-        """Draw the next batch without rendering it, so that a resumed run can skip batches quickly."""
+    def draw_recipes(self, per_polyphony: int) -> list[tuple[Mixture, StemPlacement | None]]:
+        """Draw the next batch's mixtures and floors without rendering them, so that a resumed run can skip batches."""
         for class_index in self.rng.integers(len(self.pool), size=self.augmented_per_batch).tolist():
             stem_index = int(self.rng.integers(len(self.pool[class_index])))
             self.pool[class_index][stem_index] = augment_stem(self.originals[class_index][stem_index], self.rng)
@@ -78,14 +102,26 @@ class Remixer:
         for class_index, stem_index in list(self.augmented_indices)[:-MAX_AUGMENTED_STEMS]:
             self.pool[class_index][stem_index] = self.originals[class_index][stem_index]
             del self.augmented_indices[class_index, stem_index]
-        return [draw_mixture(self.pool, polyphony, self.rng) for polyphony in [*POLYPHONIES] * per_polyphony]
+        return [self._draw_recipe(polyphony) for polyphony in [*POLYPHONIES] * per_polyphony]
+
+    def _draw_recipe(self, polyphony: int) -> tuple[Mixture, StemPlacement | None]:
+        mixture = draw_mixture(self.pool, polyphony, self.rng)
+        if not self.floors or self.rng.random() > FLOOR_PROBABILITY:
+            return mixture, None
+        if polyphony == 1 and self.rng.random() < FLOOR_ONLY_PROBABILITY:
+            mixture = Mixture(())
+        return mixture, StemPlacement(
+            self.floors[self.rng.integers(FLOOR_COUNT)], False, self.rng.uniform(*FLOOR_DB), 0
+        )
 
     def __call__(self, per_polyphony: int) -> Batch:
         """Draw and render the next batch."""
-        mixtures = self.draw_recipes(per_polyphony)
+        mixtures, floors = zip(*self.draw_recipes(per_polyphony), strict=True)
         audio = np.zeros((len(mixtures), SAMPLES), np.float32)
         energy = np.zeros((len(mixtures), len(self.classes), TIME_STEPS), np.float32)
-        for item, mixture in enumerate(mixtures):
+        for item, (mixture, floor) in enumerate(zip(mixtures, floors, strict=True)):
+            if floor:
+                floor.add_to_buffer(audio[item])
             for part in mixture.parts:
                 track = part.render_track()
                 audio[item] += track
@@ -94,7 +130,7 @@ class Remixer:
         is_audible = energy > 10 ** (AUDIBLE_DB / 10) * (energy.sum(axis=1, keepdims=True) + 1e-3)
         return Batch(
             audio=torch.from_numpy(audio),
-            polyphony=torch.tensor([mixture.polyphony for mixture in mixtures]),
+            polyphony=torch.tensor([max(mixture.polyphony, 1) for mixture in mixtures]),
             tags=torch.from_numpy(encode_multi_hot(mixtures, self.classes)).float(),
             tags_in_time=torch.from_numpy(is_audible).float(),
         )

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pooch
 
 from earmark.datasets import fetch
-from earmark.io.audio import open_audio
+from earmark.io.audio import open_audio, read_audio
 from earmark.io.files import find_audio_files, group_copies, map_files, raise_failures
-from earmark.polyphony.features import POLYPHONIES
+from earmark.polyphony.features import DURATION_S, POLYPHONIES, SAMPLE_RATE
 from earmark.validation import check_choice
 from earmark_studies.downloads import Archive, prepare_dataset
 from earmark_studies.parameters import list_dataset_choices
@@ -24,6 +25,7 @@ type SplitMixtures = dict[str, list[Mixture]]
 
 UNSEEN_DATASET = "esc50-unseen"  # no tagger can score its test classes
 HELD_OUT_FOLDS = {"4": "validation", "5": "test"}
+MAX_CUT_COUNT = 10  # of one recording of speech or music, so that a long one does not dominate its class
 
 LIMIT_HOURS = 100  # an hour takes 0.3 GB of disk
 
@@ -90,6 +92,31 @@ def load_unseen_class_stems() -> SplitStems:
     }
 
 
+def load_speech_music_stems() -> SplitStems:
+    """Fetch the speech and music if they are missing, and cut them to 5 s. Each class's last file by name tests."""
+    paths = [path for path in fetch("speech-music") if path.suffix == ".ogg"]
+    test_paths = {path.parent: path for path in paths}.values()
+    stems: SplitStems = {"train": [], "test": []}
+    for path in paths:
+        last_start_s = open_audio(path).duration_s - DURATION_S
+        cut_count = min(1 + int(last_start_s), MAX_CUT_COUNT)
+        for index, start_s in enumerate(np.linspace(0, last_start_s, cut_count).tolist()):
+            read_cut = partial(read_audio, path, sample_rate=SAMPLE_RATE, span_s=(start_s, start_s + DURATION_S))
+            stem = Stem(f"{path.stem}-{index}", path.parent.name, path.stem, read_cut)
+            stems["test" if path in test_paths else "train"].append(stem)
+    return stems
+
+
+def _add_speech_and_music(row: Dataset) -> Dataset:
+    """Add speech and music to a dataset's training stems. Its validation and test mixtures stay the same."""
+
+    def load_stems() -> SplitStems:
+        stems = row.load_stems()
+        return stems | {"train": stems["train"] + load_speech_music_stems()["train"]}
+
+    return Dataset(load_stems, downloads=(*row.downloads, "speech-music"))
+
+
 DATASETS: dict[str, Dataset | MixedDataset] = {
     "simulated": Dataset(load_simulated_stems),
     "esc10": Dataset(load_esc10_stems, downloads=("esc10",)),
@@ -97,6 +124,14 @@ DATASETS: dict[str, Dataset | MixedDataset] = {
     UNSEEN_DATASET: Dataset(load_unseen_class_stems, downloads=("esc50",)),
     "usm": MixedDataset(usm.load_usm, archive=usm.ARCHIVE),
 }
+# The shipped counters' data. `08_beyond` also puts a floor under their training mixtures.
+FIELD_DATASETS = {
+    f"{name}-field": _add_speech_and_music(row)
+    for name, row in DATASETS.items()
+    if isinstance(row, Dataset) and row.downloads
+}
+DATASETS |= FIELD_DATASETS
+COUNTER_ONLY_DATASETS = (UNSEEN_DATASET, *FIELD_DATASETS)  # only 08_beyond takes these
 
 
 def get_dataset(name: str) -> Dataset | MixedDataset:
@@ -111,8 +146,8 @@ def get_dataset(name: str) -> Dataset | MixedDataset:
 
 
 def list_stem_datasets() -> list[str]:
-    """Return the datasets that are mixed from stems, with the same classes in every split."""
-    return [name for name, row in DATASETS.items() if isinstance(row, Dataset) and name != UNSEEN_DATASET]
+    """Return the datasets that are mixed from stems, and that every notebook takes."""
+    return [name for name, row in DATASETS.items() if isinstance(row, Dataset) and name not in COUNTER_ONLY_DATASETS]
 
 
 def load_stems(dataset: str) -> SplitStems:

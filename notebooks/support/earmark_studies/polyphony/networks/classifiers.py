@@ -34,4 +34,16 @@ def build_efficientnet(outputs: int, *, imagenet: bool) -> nn.Module:
     model.get_classifier().reset_parameters()
     model.architecture = "efficientnet_b0"
     model.arguments = {"outputs": outputs}
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d) and layer.groups > 1:
+            layer.register_forward_pre_hook(_pad_small_maps)
     return model
+
+
+def _pad_small_maps(layer: Any, inputs: tuple[Tensor]) -> Tensor:
+    """Pad a map that is lower than the kernel before the layer, whose own padding would make its gradient slow."""
+    (x,) = inputs
+    margin = layer.kernel_size[0] // 2
+    is_small = x.shape[2] < layer.kernel_size[0]
+    layer.padding = (0, 0) if is_small else (margin, margin)
+    return nn.functional.pad(x, [margin] * 4) if is_small else x

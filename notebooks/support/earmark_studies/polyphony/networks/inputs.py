@@ -22,13 +22,12 @@ GPU_CACHE_FRACTION = 0.1
 
 @dataclass(frozen=True)
 class Spectrograms:
-    """Log-mel spectrograms of `mixtures`, average-pooled by `shrink`, and indexed like a tensor.
+    """Log-mel spectrograms of `mixtures`, indexed like a tensor.
 
     They are computed once if they fit in the cache, and otherwise for each batch.
     """
 
     mixtures: Sequence[Mixture]
-    shrink: int
     device: torch.device
 
     def __len__(self) -> int:
@@ -42,13 +41,12 @@ class Spectrograms:
     @property
     def shape(self) -> tuple[int, int, int]:
         """`(item_count, band_count, frame_count)`."""
-        return len(self), BAND_COUNT // self.shrink, (1 + SAMPLES // HOP) // self.shrink
+        return len(self), BAND_COUNT, 1 + SAMPLES // HOP
 
     def compute_batch(self, indices: Tensor) -> Tensor:
         """Compute the spectrograms at `indices`, without the cache."""
         audio = render_mixtures([self.mixtures[index] for index in indices.tolist()])
-        log_mel = compute_log_mel(torch.from_numpy(audio).to(self.device))
-        return nn.functional.avg_pool2d(log_mel, self.shrink)
+        return compute_log_mel(torch.from_numpy(audio).to(self.device))
 
     @cached_property
     def _cache(self) -> Tensor | None:
