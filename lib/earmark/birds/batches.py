@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from earmark.birds.events import TIME_COLUMNS, rasterize_spans
 from earmark.birds.features import HOP, SAMPLE_RATE
 from earmark.birds.levels import LEVEL_BAND_HZ, SONG_BANDS, STEP_SIZE, WINDOW_SIZE, Levels, compute_levels, track_levels
+from earmark.birds.loading import FrameClassifier
 from earmark.birds.models import SUBFRAMES
 from earmark.birds.recordings import Recording
 from earmark.io.disk_array import DiskArray, write_disk_array
@@ -91,6 +92,14 @@ def create_labelled_clip(recording: Recording, *, min_level_db: float = -np.inf)
     is_quiet = np.resize(is_quiet_step.numpy().repeat(STEP_SIZE // LABEL_SIZE), len(labels))
     labels[is_quiet & (labels == 1)] = np.nan
     return create_clip(recording.mic[None], labels)
+
+
+def predict_teacher_labels(teacher: FrameClassifier, recording: Recording) -> np.ndarray:
+    """Label a recording by the mean of two logits: the microphone's, and the highest of the accelerometers'."""
+    audio = np.vstack([recording.mic, recording.accelerometers])
+    logits = torch.stack([teacher.compute_logits(channel - np.median(channel), slice(None)) for channel in audio])
+    probabilities = ((logits[0] + logits[1:].amax(dim=0)) / 2).sigmoid()
+    return probabilities.numpy().repeat(HOP // SUBFRAMES // LABEL_SIZE)
 
 
 def create_clip(audio: np.ndarray, labels: np.ndarray) -> Clip:

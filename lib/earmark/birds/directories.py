@@ -9,6 +9,7 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from earmark.birds.annotations.search import (
     EXPORT_SKIP_REASON,
     AnnotationIndex,
     AnnotationSource,
+    are_unchanged_exports,
     have_same_times,
     list_annotation_files,
     select_correction,
@@ -69,7 +71,13 @@ class RecordingFiles:
             if abs(audio.duration_s - duration_s) > 4 / SAMPLE_RATE:
                 raise ValueError(f"{self.mic} lasts {duration_s:.4f} s, but {path} lasts {audio.duration_s:.4f} s")
             channels += [(path, channel) for channel in range(audio.channels)]
-        return LazyRecording(self.name, channels, duration_s, self.read_annotations(ignore))
+        events = self.read_annotations(ignore)
+        ignored_events = None
+        if events is not None and ignore:
+            with suppress(ValueError):  # ignored rows need not be valid events
+                annotated: pd.DataFrame = self.read_annotations()
+                ignored_events = annotated[~annotated.label.isin(events.label)]
+        return LazyRecording(self.name, channels, duration_s, events, ignored_events)
 
 
 def find_recording_files(
@@ -77,8 +85,8 @@ def find_recording_files(
 ) -> list[RecordingFiles]:
     """List the recordings under a directory, or those of the given audio files, sorted by name.
 
-    Annotations under `annotation_directory`, in the layout of the audio, take priority over those beside the audio.
-    Exports are read only there. A table that also names absent recordings gives a `ValueError` with `require_all`,
+    Annotations under `annotation_directory`, in the layout of the audio, take priority over those beside the audio,
+    unless they are unchanged exports. Exports are read only there. A table that also names absent recordings gives a `ValueError` with `require_all`,
     and otherwise a warning.
     """
     is_directory = isinstance(path, str | Path) and Path(path).expanduser().is_dir()
@@ -92,6 +100,12 @@ def find_recording_files(
     if annotation_directory is not None:
         index, corrections = _index_annotation_directory(Path(annotation_directory), root, names, is_directory)
         indices.append(index)
+        # An export that nobody has corrected is the detector's guess, and the user's own labels are worth more.
+        corrections = {
+            mic: sources
+            for mic, sources in corrections.items()
+            if not (indices[0].sources[mic] and are_unchanged_exports(sources))
+        }
         for mic in corrections:
             for source in indices[0].sources[mic]:
                 indices[0].skip_reasons[source.path] = "annotation_directory takes priority"
@@ -113,7 +127,7 @@ def _find_audio(path: AudioPaths) -> tuple[Path, dict[Path, list[Path]]]:
         audio_paths = find_audio_files(path)
         root = Path(path).expanduser()
         if root.is_dir():
-            return root, _pair_accelerometers(audio_paths)
+            return root, pair_accelerometers(audio_paths)
         root = root.parent
     elif audio_paths := [_normalize_path(audio_path) for item in path for audio_path in find_audio_files(item)]:
         root = Path(os.path.commonpath([audio_path.parent for audio_path in audio_paths]))
@@ -121,7 +135,7 @@ def _find_audio(path: AudioPaths) -> tuple[Path, dict[Path, list[Path]]]:
         raise ValueError("The list of audio files is empty")
     siblings = [file for directory in {file.parent for file in audio_paths} for file in directory.iterdir()]
     sensors = [file for file in siblings if file.suffix.lower() in SUFFIXES and _get_mic_stem(file)]
-    pairs = _pair_accelerometers(sorted({*audio_paths, *sensors}))
+    pairs = pair_accelerometers(sorted({*audio_paths, *sensors}))
     return root, {mic: pairs[mic] for mic in sorted(pairs.keys() & audio_paths)}
 
 
@@ -135,7 +149,8 @@ def _get_mic_stem(accelerometer: Path) -> str | None:
     return match[1] if match else None
 
 
-def _pair_accelerometers(audio_paths: list[Path]) -> dict[Path, list[Path]]:
+def pair_accelerometers(audio_paths: list[Path]) -> dict[Path, list[Path]]:
+    """Map each microphone file to its accelerometer files."""
     stems = {(path.parent, fold_name(path.stem)) for path in audio_paths}
     accelerometers = defaultdict(list)
     mic_paths = []
@@ -208,7 +223,7 @@ def load_directory_recordings(
         raise ValueError(
             f"There are {hours:.1f} hours of audio in {dataset_name}. Training takes at most {LIMIT_HOURS}"
         )
-    name_by_sensor_count = {len(recording.channels) - 1: recording.name for recording in recordings}
+    name_by_sensor_count = {recording.sensor_count: recording.name for recording in recordings}
     if len(name_by_sensor_count) > 1:
         examples = ", ".join(f"{name} has {count}" for count, name in name_by_sensor_count.items())
         raise ValueError(f"The recordings in {dataset_name} need the same number of accelerometers, but {examples}")

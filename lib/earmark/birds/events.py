@@ -10,6 +10,9 @@ from numpy.typing import ArrayLike
 from earmark.birds.features import FRAME_S
 
 TIME_COLUMNS = ["onset_s", "offset_s"]
+# The crossings `start` and `stop` are in steps, interpolated between the steps' centres. `peak` is the highest
+# probability, and `probability` and `power` are sums over the steps.
+SPAN_DTYPE = np.dtype([(name, float) for name in ("start", "stop", "step_count", "peak", "probability", "power")])
 
 
 def convert_events_to_frames(events: pd.DataFrame) -> np.ndarray:
@@ -46,23 +49,48 @@ def find_mask_spans(mask: ArrayLike) -> np.ndarray:
     return np.flatnonzero(np.diff(np.asarray(mask, bool), prepend=False, append=False)).reshape(-1, 2)
 
 
-def extract_spans(chunks: Iterable[np.ndarray], threshold: float) -> Iterator[pd.DataFrame]:
-    """Yield the sequences of steps whose probability exceeds `threshold`, also across chunks.
+def scale_events(events: pd.DataFrame, factor: float) -> pd.DataFrame:
+    """Multiply the events' times by `factor`."""
+    return events.assign(**(events[TIME_COLUMNS] * factor))
 
-    Each chunk has shape ``(2, step_count)``: probability and power. Tables hold their sums, the `step_count`, the
-    `peak` probability, and the crossings `start` and `stop` in steps, interpolated linearly between the steps' centres.
+
+def find_overlaps(events: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
+    """Return whether each of `events` overlaps any of `others`."""
+    onsets_s, offsets_s = others.sort_values("onset_s")[TIME_COLUMNS].to_numpy(float).T
+    latest_offsets_s = np.maximum.accumulate(np.r_[-np.inf, offsets_s])
+    return latest_offsets_s[onsets_s.searchsorted(events.offset_s)] > events.onset_s.to_numpy()
+
+
+def extract_spans(chunks: Iterable[np.ndarray], threshold: float) -> Iterator[np.ndarray]:
+    """Yield the sequences of steps whose probability exceeds `threshold`, also across chunks, as `SPAN_DTYPE`.
+
+    Each chunk has shape ``(2, step_count)``: probability and power.
     """
     pending = np.zeros((2, 1))  # from the last step that is not above the threshold
     first_index = -1
     for chunk in itertools.chain(chunks, [np.zeros((2, 1))]):
         steps = np.hstack([pending, chunk])
-        last = np.flatnonzero(steps[0] <= threshold)[-1]
-        excess = steps[0, : last + 1] - threshold
+        last_index = np.flatnonzero(steps[0] <= threshold)[-1]
+        excess = steps[0, : last_index + 1] - threshold
+        # Each edge is the step before a crossing. They alternate: upwards, then downwards.
         edges = np.flatnonzero(np.diff(excess > 0))
         crossings = first_index + edges + 0.5 + excess[edges] / (excess[edges] - excess[edges + 1])
-        probability, power = np.add.reduceat(steps, edges + 1, axis=1)[:, ::2]
-        peak = np.maximum.reduceat(steps[0], edges + 1)[::2]
-        columns = {"start": crossings[::2], "stop": crossings[1::2], "step_count": np.diff(edges)[::2]}
-        yield pd.DataFrame(columns | {"peak": peak, "probability": probability, "power": power})
-        pending = steps[:, last:]
-        first_index += last
+        spans = np.zeros(len(edges) // 2, SPAN_DTYPE)
+        spans["start"], spans["stop"] = crossings.reshape(-1, 2).T
+        spans["step_count"] = np.diff(edges)[::2]
+        spans["peak"] = np.maximum.reduceat(steps[0], edges + 1)[::2]
+        spans["probability"], spans["power"] = np.add.reduceat(steps, edges + 1, axis=1)[:, ::2]
+        yield spans
+        pending = steps[:, last_index:]
+        first_index += last_index
+
+
+def merge_spans(spans: np.ndarray, min_gap: float) -> np.ndarray:
+    """Join the consecutive spans that are under `min_gap` steps apart."""
+    first_indices = np.flatnonzero(spans["start"] - np.r_[-np.inf, spans["stop"]][:-1] >= min_gap)
+    merged = spans[first_indices]
+    for name in ("stop", "peak"):
+        merged[name] = np.maximum.reduceat(spans[name], first_indices)
+    for name in ("step_count", "probability", "power"):
+        merged[name] = np.add.reduceat(spans[name], first_indices)
+    return merged

@@ -26,6 +26,8 @@ SONG_BANDS = slice(int(np.searchsorted(LEVEL_BAND_HZ, 500)), None)  # levels ign
 QUIET_FRACTION = 0.15
 LOUD_QUANTILE = 0.99
 
+DISTINCT_RATIO = 10  # of a band's power over its median; noise averaged over four windows never reaches it
+
 MAX_SOUND_STEPS = round(3 * STEPS_PER_S)  # a sound that lasts longer is a background
 CELL_STEPS = 4  # averaged, so that steady noise varies by under 1 dB
 BACKGROUND_RANGE_DB = 4  # closer backgrounds share their levels
@@ -118,6 +120,24 @@ def compute_otsu_logits(audio: np.ndarray, frames: slice, min_contrast_db: float
             threshold_db = values_db.max() - 30
         logits = logits.where(~in_background.view(-1, 2).any(dim=1), level_db - threshold_db)
     return logits[frames]
+
+
+def count_sounds_above(audio: np.ndarray, rate: float, max_hz: float) -> int:
+    """Count the short spans of audio at `rate` Hz whose distinct sounds all lie above `max_hz`."""
+    window_size = 2 ** round(np.log2(rate / max_hz * 50))
+    if len(audio) < 8 * window_size:
+        return 0
+    windows = torch.tensor(audio).unfold(0, 4 * window_size, 4 * window_size).unflatten(1, (4, -1))
+    power = compute_power(torch.fft.rfft(windows * torch.hann_window(window_size))).mean(dim=1)
+    background = power[:: 1 + len(power) // 64].median(dim=0).values
+    distinct_power = power * (power > DISTINCT_RATIO * background)
+    edge = int(max_hz / rate * window_size) + 1
+    inside = slice(edge // 20, edge)
+    above, peak_indices = distinct_power[:, edge:].max(dim=1)
+    # Syllables have faint parts just over the band, and a codec switches its highest bands on and off.
+    is_strong = (above > 0.5 * power[:, inside].amax(dim=1)) | (peak_indices > edge)
+    nearby_inside = _dilate(distinct_power[None, :, inside].amax(dim=2), 2)[0]
+    return int((is_strong & (above > 10 * nearby_inside)).sum())
 
 
 def _compute_spectra(audio: np.ndarray | Tensor) -> _Spectra:

@@ -6,7 +6,7 @@ The metadata of a weights file names a key of `ARCHITECTURES` and a key of `FEAT
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,8 @@ from earmark.birds.features import HOP, compute_spectrogram
 from earmark.birds.legacy import DilatedDetector, compute_whitened_power, infer_metadata
 from earmark.birds.levels import BAND_LIMITS_HZ, OTSU_BAND_HZ, compute_otsu_logits, track_levels
 from earmark.birds.models import CONTEXT_FRAMES, DCRNN, SUBFRAMES, Encoder, SyllableDetector, compute_embedding
+from earmark.birds.syllable_types import TypeClassifier
+from earmark.io.files import compute_file_checksum
 from earmark.model_io import WEIGHTS_SUFFIX
 from earmark.runs import find_single_run
 from earmark.tensor_ops import fuse_batch_norm
@@ -39,8 +41,11 @@ class FrameClassifier:
     compute_logits: Callable[[np.ndarray, slice], Tensor]
     threshold: float
     subframes: int = 1
-    band_hz: tuple[float, float] = (0, np.inf)  # audio whose sounds lie above this is refused
+    band_hz: tuple[float, float] = (0, np.inf)
     peak_margin: float = 0  # an event's highest logit must exceed the threshold's by this much
+    speed_factor: float = 1
+    types: TypeClassifier | None = None
+    checksum: str = ""  # of the files that it was loaded from
 
 
 OTSU = FrameClassifier(compute_otsu_logits, threshold=0.5, band_hz=OTSU_BAND_HZ)
@@ -56,8 +61,8 @@ def create_syllable_classifier(model: SyllableDetector, metadata: dict[str, Any]
         levels = track_levels(np.pad(audio, padding * HOP) if padding else audio)
         return model.predict_logits(levels, slice(frame_range.start + padding, frame_range.stop + padding))
 
-    peak_margin = metadata.get("peak_margin", 0)
-    return FrameClassifier(compute_logits, metadata["threshold"], SUBFRAMES, BAND_LIMITS_HZ, peak_margin)
+    settings = {name: metadata[name] for name in ("threshold", "peak_margin", "speed_factor") if name in metadata}
+    return FrameClassifier(compute_logits, subframes=SUBFRAMES, band_hz=BAND_LIMITS_HZ, **settings)
 
 
 def load_classifier(run: str | Path | None = None, method: str | None = None) -> FrameClassifier:
@@ -86,7 +91,7 @@ def load_classifier(run: str | Path | None = None, method: str | None = None) ->
     return _build_classifier(path, metadata)
 
 
-def find_initial_weights(initial_run: str | Path) -> Path:
+def find_initial_weights(initial_run: str | Path | None) -> Path:
     """Return the weights of a run's `SyllableDetector`, or the shipped ones if `initial_run` is empty."""
     if not initial_run:
         return model_io.SHIPPED_WEIGHTS / "detector.safetensors"
@@ -106,6 +111,16 @@ def _load_shipped_classifier() -> FrameClassifier:
 
 
 def _build_classifier(path: Path, metadata: dict[str, Any]) -> FrameClassifier:
+    classifier = replace(_build_detector(path, metadata), checksum=compute_file_checksum(path))
+    if "types_file" not in metadata:
+        return classifier
+    types_path = path.with_name(metadata["types_file"])
+    architectures = {TypeClassifier.architecture: TypeClassifier}
+    types: Any = model_io.load_model(types_path, model_io.read_metadata(types_path), architectures)
+    return replace(classifier, types=types, checksum=classifier.checksum + compute_file_checksum(types_path))
+
+
+def _build_detector(path: Path, metadata: dict[str, Any]) -> FrameClassifier:
     model: Any = fuse_batch_norm(model_io.load_model(path, metadata, ARCHITECTURES))
     if isinstance(model, SyllableDetector):
         return create_syllable_classifier(model, metadata)

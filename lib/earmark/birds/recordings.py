@@ -11,17 +11,22 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import soxr
 
-from earmark.birds.events import TIME_COLUMNS, convert_frames_to_events, crop_events
+from earmark.birds.events import TIME_COLUMNS, convert_frames_to_events, crop_events, scale_events
 from earmark.birds.features import FRAME_S, SAMPLE_RATE
-from earmark.io.audio import SUFFIXES, read_audio
+from earmark.io.audio import SUFFIXES, open_audio, read_audio
 from earmark.io.files import compute_file_checksum, group_copies
 
 MAX_BLOCK_S = 120  # bounds the memory that computing features takes
 CLIP_S = 4
 TIME_FRACTIONS = {"train": (0, 0.6), "validation": (0.6, 0.8), "test": (0.8, 1)}
 HELD_OUT_FRACTION = 0.25  # of the events, where files cannot be held out
-LIMIT_HOURS = 2  # of labelled audio for fine-tuning, which is held in memory
+SPEED_FACTOR_LIMITS = (0.01, 100)
+SONG_PITCH_HZ = (900, 9000)  # sounds whose median pitch lies outside are moved to `HIGH_` or `LOW_TARGET_HZ`
+HIGH_TARGET_HZ = 6500
+LOW_TARGET_HZ = 2000
+MAX_PITCH_EVENTS = 60
 
 type Span = tuple[str, float, float]  # a recording's name, and the start and stop in seconds
 type FoldSpans = dict[str, list[Span]]  # the spans of each part of a fold
@@ -87,6 +92,28 @@ class Recording:
         """The SHA-256 of the microphone's samples, and that of the accelerometers'."""
         return [hashlib.sha256(audio.tobytes()).hexdigest() for audio in (self.mic, self.accelerometers)]
 
+    @property
+    def sensor_count(self) -> int:
+        """The number of accelerometers."""
+        return len(self.accelerometers)
+
+    def read_mic(self, start_s: float, stop_s: float) -> tuple[np.ndarray, float]:
+        """Return a span of the microphone with its sample rate."""
+        return self.mic[round(start_s * SAMPLE_RATE) : round(stop_s * SAMPLE_RATE)], SAMPLE_RATE
+
+    def change_speed(self, factor: float) -> Self:
+        """Return the recording as it plays at `factor` times its speed."""
+        if factor == 1:
+            return self
+        audio = soxr.resample(np.vstack([self.mic, self.accelerometers]).T, factor * SAMPLE_RATE, SAMPLE_RATE).T
+        tables = {name: getattr(self, name) for name in ("events", "labelled_spans")}
+        scaled = {name: scale_events(table, 1 / factor) for name, table in tables.items() if table is not None}
+        return replace(self, mic=audio[0], accelerometers=audio[1:], **scaled)
+
+    def crop(self, start_s: float, stop_s: float) -> Self:
+        """Return a span of a labelled recording."""
+        return self.extract_span(start_s, stop_s)
+
     def get_labelled_spans(self) -> pd.DataFrame:
         """Return `labelled_spans`, or the span of the whole recording."""
         whole_span = pd.DataFrame([(0.0, self.duration_s)], columns=TIME_COLUMNS)
@@ -111,7 +138,33 @@ class LazyRecording:
     name: str
     channels: list[tuple[Path, int | None]]  # the microphone's file and channel, then each accelerometer's
     duration_s: float
-    events: pd.DataFrame | None
+    events: pd.DataFrame
+    ignored_events: pd.DataFrame = None  # annotated, but not as vocalizations
+    start_s: float = 0  # in its files
+    speed_factor: float = 1  # its other times are at this speed
+
+    @property
+    def sensor_count(self) -> int:
+        """The number of accelerometers."""
+        return len(self.channels) - 1
+
+    def read_mic(self, start_s: float, stop_s: float) -> tuple[np.ndarray, float]:
+        """Read a span of the microphone at its file's sample rate, and return that rate too."""
+        path, channel = self.channels[0]
+        rate = open_audio(path).rate
+        return read_audio(path, sample_rate=rate, channel=channel, span_s=self._locate(start_s, stop_s)), rate
+
+    def change_speed(self, factor: float) -> Self:
+        """Return the recording as it plays at `factor` times its speed."""
+        tables = {name: getattr(self, name) for name in ("events", "ignored_events")}
+        scaled = {name: scale_events(table, 1 / factor) for name, table in tables.items() if table is not None}
+        return replace(self, duration_s=self.duration_s / factor, speed_factor=self.speed_factor * factor, **scaled)
+
+    def crop(self, start_s: float, stop_s: float) -> Self:
+        """Return a span of a labelled recording, without reading it."""
+        events = crop_events(self.events, start_s, stop_s)
+        file_start_s, _ = self._locate(start_s, stop_s)
+        return replace(self, start_s=file_start_s, duration_s=stop_s - start_s, events=events, ignored_events=None)
 
     @cached_property
     def checksums(self) -> list[str]:
@@ -121,12 +174,60 @@ class LazyRecording:
     def extract_span(self, start_s: float, stop_s: float) -> Recording:
         """Read a span, whose times count from its start."""
         signals = [
-            read_audio(path, sample_rate=SAMPLE_RATE, channel=channel, span_s=(start_s, stop_s))
+            read_audio(
+                path, sample_rate=SAMPLE_RATE / self.speed_factor, channel=channel, span_s=self._locate(start_s, stop_s)
+            )
             for path, channel in self.channels
         ]
         sample_count = min(map(len, signals))
         audio = np.stack([signal[:sample_count] for signal in signals])
         return Recording(self.name, audio[0], audio[1:], _crop_optional_events(self.events, start_s, stop_s))
+
+    def _locate(self, start_s: float, stop_s: float) -> tuple[float, float]:
+        return self.start_s + start_s * self.speed_factor, self.start_s + stop_s * self.speed_factor
+
+
+def check_speed_factor(speed_factor: float | None) -> None:
+    """Raise `ValueError` unless `speed_factor` is None or within its limits."""
+    low, high = SPEED_FACTOR_LIMITS
+    if speed_factor is not None and not low <= speed_factor <= high:
+        raise ValueError(f"speed_factor must be from {low} to {high}, not {speed_factor!r}")
+
+
+def select_speed_factor(recordings: Sequence[AnyRecording]) -> float | None:
+    """Return the speed that moves the labelled events into the detector's band; None if there are no events."""
+    labelled = [recording for recording in recordings if recording.events is not None]
+    events = [
+        (recording, onset_s, offset_s)
+        for recording in labelled
+        for onset_s, offset_s in recording.events[TIME_COLUMNS].to_numpy()
+    ]
+    pitches_hz = pd.Series([_measure_pitch(*event) for event in events[:: 1 + len(events) // MAX_PITCH_EVENTS]])
+    if pitches_hz.isna().all():
+        return None
+    pitch_hz = pitches_hz.median()
+    if SONG_PITCH_HZ[0] <= pitch_hz <= SONG_PITCH_HZ[1]:
+        return 1
+    factor = (HIGH_TARGET_HZ if pitch_hz > SONG_PITCH_HZ[1] else LOW_TARGET_HZ) / pitch_hz
+    return float(f"{np.clip(factor, *SPEED_FACTOR_LIMITS):.1g}")
+
+
+def _measure_pitch(recording: AnyRecording, onset_s: float, offset_s: float) -> float:
+    """Return the strongest frequency of an event, among those that rise over the second around it; or NaN."""
+    from scipy import signal
+
+    start_s = max(onset_s - 0.5, 0)
+    audio, rate = recording.read_mic(start_s, min(offset_s + 0.5, recording.duration_s))
+    if len(audio) < 512:
+        return math.nan
+    frequencies, times_s, power = signal.spectrogram(audio, rate, "hann", 512)
+    in_event = (times_s >= onset_s - start_s) & (times_s <= offset_s - start_s)
+    if not in_event.any():
+        return math.nan
+    event_power = power[1:, in_event].mean(axis=1)
+    # A quarter of the spans are background even in dense song. Noise averages 3.5 times their lowest quartile.
+    is_distinct = event_power > 20 * np.quantile(power[1:], 0.25, axis=1)
+    return frequencies[1:][(event_power * is_distinct).argmax()] if is_distinct.any() else math.nan
 
 
 def _crop_optional_events(events: pd.DataFrame | None, start_s: float, stop_s: float) -> pd.DataFrame:
@@ -213,10 +314,6 @@ def hold_out_recordings(recordings: Sequence[AnyRecording]) -> tuple[list[Record
     That is the last fifth of the recordings. With under three, it is the last quarter of each one's events.
     """
     labelled = {recording.name: recording for recording in recordings if recording.events is not None}
-    if (hours := sum(recording.duration_s for recording in labelled.values()) / 3600) > LIMIT_HOURS:
-        raise ValueError(
-            f"The dataset has {hours:.1f} hours of labelled audio, and fine-tuning takes {LIMIT_HOURS} at most"
-        )
 
     def load_blocks(names: set[str]) -> list[Recording]:
         spans = list_full_spans(recording for name, recording in labelled.items() if name in names)

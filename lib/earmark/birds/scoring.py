@@ -1,22 +1,24 @@
 """Scores of detected vocalizations, as sed_eval defines them; the tests compare with its counts.
 
-The reference comes before the estimate. All events are of one class. Precision, recall and F1 are 1 where both
-lists are empty, and 0 where only one is.
+The reference comes before the estimate. Only the syllable error rate depends on labels. Precision, recall and F1 are 1
+where both lists are empty, and 0 where only one is.
 """
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from earmark.birds.events import TIME_COLUMNS, convert_events_to_frames, rasterize_events
+from earmark.birds.events import TIME_COLUMNS, convert_events_to_frames, crop_events, rasterize_events, scale_events
 from earmark.birds.features import FRAME_S, HOP
 from earmark.birds.recordings import Recording
 
 COLLAR_S = 0.025
 FINE_COLLAR_S = 0.01
+NO_EVENT = "(none)"
 OFFSET_FRACTION = 0.2
 
 
@@ -63,6 +65,7 @@ class Scores:
     frame_recall: float
     frame_f1: float
     frames: Counts
+    syllable_error_rate: float
 
 
 def score_events(
@@ -78,7 +81,7 @@ def score_events(
     Parameters
     ----------
     reference, estimate : pandas.DataFrame
-        One row for each event, with `onset_s` and `offset_s` in seconds. Other columns are ignored.
+        One row for each event, with `onset_s` and `offset_s` in seconds, and optionally a `label`.
     duration_s : float
         The duration of the audio in seconds.
     segment_s : float, optional
@@ -92,6 +95,8 @@ def score_events(
     Scores
         `frame_f1`, `segment_f1` and `event_f1` from 0 to 1, the same for `precision` and `recall`, and the counts
         behind them. A frame (10.7 ms) is vocal if its centre lies in an event; frame F1 is the score of our tables.
+        `syllable_error_rate` is the edit distance between the two sequences of labels, over the number of reference
+        events; NaN unless both tables have labels.
 
     Raises
     ------
@@ -115,7 +120,9 @@ def score_events(
         for unit, counts in {"segment": segments, "event": events, "frame": frames}.items()
         for score in ("precision", "recall", "f1")
     }
-    return Scores(**scores, segments=segments, events=events, frames=frames)
+    has_labels = "label" in reference and "label" in estimate
+    error_rate = count_label_edits(reference, estimate) / max(len(reference), 1) if has_labels else math.nan
+    return Scores(**scores, segments=segments, events=events, frames=frames, syllable_error_rate=error_rate)
 
 
 def count_segment_matches(
@@ -196,28 +203,69 @@ def count_mask_matches(expected: np.ndarray, detected: np.ndarray) -> Counts:
     return Counts(tp=match_count, fp=int(detected.sum()) - match_count, fn=int(expected.sum()) - match_count)
 
 
-def score_recordings(recordings: Sequence[Recording], estimates: Sequence[pd.DataFrame]) -> dict[str, float]:
-    """Pool the scores of each recording's estimated events, within its labelled spans.
+def count_label_edits(reference: pd.DataFrame, estimate: pd.DataFrame) -> int:
+    """Compute the edit distance between the labels of two tables, each in the order of its onsets.
 
-    They are the frame scores, event F1 at a collar of 10 ms, and the distance of labelled boundaries to detected ones.
+    This is Myers's (1999) algorithm, which keeps a column of the distance table as the bits of its differences.
+    """
+    expected, detected = (table.sort_values("onset_s").label.astype(str).tolist() for table in (reference, estimate))
+    positions: dict[str, int] = defaultdict(int)
+    for index, label in enumerate(expected):
+        positions[label] |= 1 << index
+    all_rows = (1 << len(expected)) - 1
+    rises_down, falls_down = all_rows, 0
+    for label in detected:
+        candidates = positions[label] | falls_down
+        equals_diagonal = (((candidates & rises_down) + rises_down) ^ rises_down) | candidates
+        rises_across = (falls_down | ~(equals_diagonal | rises_down)) << 1 | 1
+        falls_across = (rises_down & equals_diagonal) << 1
+        rises_down = (falls_across | ~(equals_diagonal | rises_across)) & all_rows
+        falls_down = rises_across & equals_diagonal & all_rows
+    return len(detected) + rises_down.bit_count() - falls_down.bit_count()
+
+
+def count_confusions(references: Sequence[pd.DataFrame], estimates: Sequence[pd.DataFrame]) -> Counter[tuple[str, str]]:
+    """Count the pairs of a labelled event's label and that of the detected event at its centre, or `NO_EVENT`."""
+    counts: Counter[tuple[str, str]] = Counter()
+    for reference, estimate in zip(references, estimates, strict=True):
+        spans = pd.IntervalIndex.from_arrays(estimate.onset_s, estimate.offset_s)
+        indices = spans.get_indexer((reference.onset_s + reference.offset_s) / 2)
+        counts.update(zip(reference.label, np.array([*estimate.label, NO_EVENT], object)[indices], strict=True))
+        counts.update((NO_EVENT, label) for label in np.delete(estimate.label.to_numpy(), indices[indices >= 0]))
+    return counts
+
+
+def score_recordings(
+    recordings: Sequence[Recording], estimates: Sequence[pd.DataFrame], speed_factor: float = 1
+) -> dict[str, float]:
+    """Pool the scores of each recording's estimated events, within its labelled spans and at its original speed.
+
+    They are the frame scores, event F1 at a collar of 10 ms, the distance of labelled boundaries to detected ones and,
+    if the estimates have labels, the syllable error rate.
     """
     frames = events = Counts(0, 0, 0)
     errors_s = []
-    for recording, estimate in zip(recordings, estimates, strict=True):
-        frame_count = len(recording.mic) // HOP
-        is_labelled = rasterize_events(recording.get_labelled_spans(), frame_count)
-        expected, detected = (rasterize_events(table, frame_count) for table in (recording.events, estimate))
+    edit_counts = []
+    for recording, slowed_estimate in zip(recordings, estimates, strict=True):
+        tables = (recording.events, slowed_estimate, recording.get_labelled_spans())
+        reference, estimate, spans = (scale_events(table, speed_factor) for table in tables)
+        frame_count = int(len(recording.mic) * speed_factor / HOP)
+        expected, detected, is_labelled = (
+            rasterize_events(table, frame_count) for table in (reference, estimate, spans)
+        )
         frames += count_mask_matches(expected[is_labelled], detected[is_labelled])
-        events += count_event_matches(recording.events, estimate, collar_s=FINE_COLLAR_S)
+        events += count_event_matches(reference, estimate, collar_s=FINE_COLLAR_S)
         for column in TIME_COLUMNS:
-            distances_s = np.abs(recording.events[column].to_numpy()[:, None] - estimate[column].to_numpy())
-            errors_s.append(distances_s.min(axis=1, initial=recording.duration_s))
-    median_s, high_s = np.percentile(np.concatenate(errors_s), [50, 90])
-    return {
-        "precision": frames.precision,
-        "recall": frames.recall,
-        "f1": frames.f1,
-        "event_f1": events.f1,
-        "median_error_ms": 1000 * median_s,
-        "p90_error_ms": 1000 * high_s,
-    }
+            distances_s = np.abs(reference[column].to_numpy()[:, None] - estimate[column].to_numpy())
+            errors_s += distances_s.min(axis=1, initial=recording.duration_s * speed_factor).tolist()
+        if "label" in estimate:
+            edit_counts += [
+                count_label_edits(crop_events(reference, *span_s), crop_events(estimate, *span_s))
+                for span_s in spans[TIME_COLUMNS].to_numpy()
+            ]
+    median_s, high_s = pd.Series(errors_s, dtype=float).quantile([0.5, 0.9])
+    scores = {"precision": frames.precision, "recall": frames.recall, "f1": frames.f1, "event_f1": events.f1}
+    scores |= {"median_error_ms": 1000 * median_s, "p90_error_ms": 1000 * high_s}
+    if edit_counts:
+        scores["syllable_error_rate"] = sum(edit_counts) / max(events.tp + events.fn, 1)
+    return scores

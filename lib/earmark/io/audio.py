@@ -204,7 +204,7 @@ def iterate_windows(
 
 
 def read_audio(
-    path: str | Path, *, sample_rate: int, channel: int | None = None, span_s: Span | None = None
+    path: str | Path, *, sample_rate: float, channel: int | None = None, span_s: Span | None = None
 ) -> np.ndarray:
     """Read a file as a mono signal.
 
@@ -233,7 +233,7 @@ def read_audio(
     return concatenate_blocks(source.read_span(span_s, channel))
 
 
-def read_audio_start(path: str | Path, seconds: int, *, sample_rate: int, channel: int | None = None) -> np.ndarray:
+def read_audio_start(path: str | Path, seconds: int, *, sample_rate: float, channel: int | None = None) -> np.ndarray:
     """Read at most the first `seconds` of a file, zero-padded to at least 50 ms so that it can be plotted."""
     audio = read_audio(path, sample_rate=sample_rate, channel=channel, span_s=(0, seconds))
-    return np.pad(audio, (0, max(sample_rate // 20 - len(audio), 0)))
+    return np.pad(audio, (0, max(int(sample_rate / 20) - len(audio), 0)))

@@ -38,7 +38,7 @@ _QUOTE_CELL = re.compile(
     re.VERBOSE,
 )
 _DECIMAL_NUMBER = re.compile(r"[-+]?[\d.,]++([eE][-+]?\d++)?")
-_TEXT_DTYPES = dict.fromkeys(["file", "label", "recording", "stem"], str)
+_TEXT_DTYPES = dict.fromkeys(["file", "label", "reference", "recording", "stem"], str)
 _CELL_FORMATS = {
     str: (r".+", "text"),
     int: (r"\d+(\.0)?", "an integer"),  # not 1.200, which may mean 1200

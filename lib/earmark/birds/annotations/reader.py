@@ -180,6 +180,14 @@ def split_labels(labels: Labels) -> list[str | float]:
     return list(labels) if isinstance(labels, Iterable) else [labels]
 
 
+def drop_labels(events: pd.DataFrame | None, ignore: Labels) -> pd.DataFrame | None:
+    """Return a table of events with its labels as text, and without those in `ignore`."""
+    if events is None:
+        return None
+    labels = events.get("label", pd.Series("", events.index)).astype(str).fillna("")
+    return events.assign(label=labels).loc[~labels.map(_create_label_matcher(ignore)).astype(bool)]
+
+
 def _create_label_matcher(ignore: Labels) -> Callable[[str], bool]:
     labels = split_labels(ignore)
     if isinstance(ignore, str) and ignore:

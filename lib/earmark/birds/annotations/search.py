@@ -253,6 +253,14 @@ def select_correction(sources: list[AnnotationSource], duration_s: float) -> Ann
     return (corrections or original)[0]
 
 
+def are_unchanged_exports(sources: list[AnnotationSource]) -> bool:
+    """Return whether one recording has several exports, which all agree."""
+    try:
+        return len(sources) > 1 and len(_group_equal_sources(sources, math.inf)) == 1
+    except ValueError:  # reading the recording reports it
+        return False
+
+
 def _group_equal_sources(sources: list[AnnotationSource], duration_s: float) -> list[list[AnnotationSource]]:
     groups: list[tuple[pd.DataFrame, list[AnnotationSource]]] = []
     for source in sources:

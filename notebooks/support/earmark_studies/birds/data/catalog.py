@@ -3,6 +3,7 @@
 Audio is split first, and each block gets its features on its own.
 """
 
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +11,8 @@ from functools import partial
 import numpy as np
 
 from earmark.birds.directories import check_annotated, load_directory_recordings
+from earmark.birds.finetuning import crop_unlabelled_ends, describe_cropping
+from earmark.birds.loading import load_classifier
 from earmark.birds.recordings import (
     FoldSpans,
     LazyRecording,
@@ -159,7 +162,11 @@ def plan_directory(request: DataRequest) -> DataPlan:
     """Plan a directory of the user's recordings."""
     recordings = load_directory_recordings(request.dataset, request.ignore)
     check_annotated(recordings, request.dataset)
-    return plan_recordings(recordings)
+    cropped = [crop_unlabelled_ends(recording, load_classifier()) for recording in recordings]
+    for recording, part in zip(recordings, cropped, strict=True):
+        if part is not recording:
+            warnings.warn(describe_cropping(recording, part), stacklevel=1)
+    return plan_recordings(cropped)
 
 
 FINCH_PAIRS = Dataset(

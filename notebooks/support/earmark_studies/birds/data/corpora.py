@@ -2,7 +2,9 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -15,11 +17,11 @@ from earmark.birds.directories import find_recording_files, load_directory_recor
 from earmark.birds.events import TIME_COLUMNS
 from earmark.birds.features import SAMPLE_RATE
 from earmark.birds.recordings import LazyRecording, Recording
-from earmark.io.audio import read_audio
+from earmark.io.audio import open_audio, read_audio
 from earmark.validation import check_choice
 
 SPECIES = {"zebra-finch": "zebra-finch-g402", "bengalese-finch": "bengalese-finch-bird0", "canary": "canary-llb3"}
-FINE_TUNING_FILE_COUNTS = {"zebra-finch": 5, "bengalese-finch": 5, "canary": 1}
+MOUSE_FILES = (1, 4, 7)
 BENGALESE_SAMPLE_RATE = 32_000
 
 CONDITIONS = {"clean": None, "noisy": 10, "very-noisy": -3}  # signal-to-noise ratio in dB
@@ -44,6 +46,43 @@ def load_species(species: str) -> list[Recording]:
         recording.extract_span(0, recording.duration_s)
         for recording in load_directory_recordings(directory, ignore=["n"])
     ]
+
+
+def split_first_files(species: str, file_count: int) -> tuple[list[Recording], list[Recording]]:
+    """Return a species' first files, to fine-tune on, and the others, to test on."""
+    recordings = load_species(species)
+    return recordings[:file_count], recordings[file_count:]
+
+
+def split_first_minute(species: str) -> tuple[list[Recording], list[Recording]]:
+    """Return the first files that reach 60 s, and the others. The label `s` marks a syllable that was not typed."""
+    recordings = [recording for recording in load_species(species) if (recording.events.label == "s").mean() < 0.5]
+    file_count = np.cumsum([recording.duration_s for recording in recordings]).searchsorted(60) + 1
+    return recordings[:file_count], recordings[file_count:]
+
+
+def split_mouse_files(test_number: int) -> tuple[list[LazyRecording], list[LazyRecording]]:
+    """Return the other files of `mouse-calls`, and the one with `test_number`."""
+    paths = {path.stem: path for path in datasets.fetch("mouse-calls")}
+    recordings = {}
+    for number in MOUSE_FILES:
+        path = paths[f"rec_{number}"]
+        events = pd.read_csv(paths[f"gt_{number}"], names=TIME_COLUMNS)
+        recordings[number] = LazyRecording(path.name, [(path, None)], open_audio(path).duration_s, events)
+    test = recordings.pop(test_number)
+    return list(recordings.values()), [test]
+
+
+# The named datasets of `09_finetune`. Each function returns the recordings to fine-tune on, and those to test on.
+FINE_TUNING_SPLITS: dict[str, Callable[[], tuple[list, list]]] = {
+    "zebra-finch": partial(split_first_files, "zebra-finch", 5),
+    "bengalese-finch": partial(split_first_files, "bengalese-finch", 5),
+    "canary": partial(split_first_files, "canary", 1),
+    "zebra-finch-types": partial(split_first_minute, "zebra-finch"),
+    "bengalese-finch-types": partial(split_first_minute, "bengalese-finch"),
+    "canary-types": partial(split_first_files, "canary", 2),
+    **{f"mouse-{number}": partial(split_mouse_files, number) for number in MOUSE_FILES},
+}
 
 
 def _load_sequences(directory: Path) -> list[Recording]:
