@@ -1,5 +1,5 @@
 #!/bin/sh
-# Builds the wheel, installs it alone outside the checkout, and runs detect and count there. Usage: check_wheel.sh PYTHON
+# Builds the wheel, installs it alone outside the checkout, and runs the public functions there. Usage: check_wheel.sh PYTHON
 set -eu
 
 repository=$(cd "$(dirname "$0")/.." && pwd)

@@ -3,10 +3,11 @@
 import sys
 import wave
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 
-from earmark.birds import detect
+from earmark.birds import detect, fine_tune, read_events, score_events, write_events
 from earmark.polyphony import count
 
 SAMPLE_RATE = 32_000
@@ -31,4 +32,15 @@ assert find_spec("earmark_studies") is None
 write_calls("calls.wav")
 np.testing.assert_allclose(detect("calls.wav").onset_s, ONSETS_S, atol=0.02)
 assert count("calls.wav").polyphony.tolist() == [1, 1]
-print(f"detect and count run from the wheel on Python {sys.version.split()[0]}")
+Path("my-bird").mkdir()
+write_calls("my-bird/calls.wav")
+rows = [f"{onset_s}\t{onset_s + 0.15}\ttet\n" for onset_s in ONSETS_S]
+Path("my-bird/calls.txt").write_text("".join(rows) + "0.1\t0.2\tn\n")
+result = fine_tune("my-bird", "runs/my-bird", ignore=["n"])
+assert result.run_directory.is_dir() and result.scores.query("kept").f1.item() > 0.9
+events = detect("calls.wav", run="runs/my-bird")
+write_events(events, "calls.txt", format="raven")
+assert (
+    score_events(read_events("my-bird/calls.txt", ignore=["n"]), read_events("calls.txt"), duration_s=10).frame_f1 > 0.9
+)
+print(f"detect, fine_tune and count run from the wheel on Python {sys.version.split()[0]}")

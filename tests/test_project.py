@@ -48,6 +48,10 @@ def test_only_a_study_imports_its_own_modules(package):
         assert {match[1] for match in matches if match} <= {path.relative_to(package).parts[0]}, path
 
 
+def test_the_library_and_its_tests_need_no_study_code():
+    assert "earmark_studies" not in list_top_level_imports(LIBRARY, ROOT / "tests/library")
+
+
 @pytest.mark.slow
 def test_library_imports_exactly_its_declared_dependencies():
     modules = list_top_level_imports(LIBRARY) - {"earmark"}

@@ -9,7 +9,6 @@ from torch import nn
 from earmark import training as checkpoints
 from earmark.tensor_ops import fuse_batch_norm
 from earmark.training import train_model
-from earmark_studies.spec_augment import apply_grid_distortion, apply_spec_augment
 
 
 def test_training_finds_the_least_squares_line():
@@ -35,23 +34,6 @@ def test_training_stops_at_a_loss_that_is_not_finite():
     model = nn.Linear(1, 1)
     with pytest.raises(FloatingPointError, match="step 1"):
         train_model(model, lambda: model.bias.sum() * torch.nan, steps=3)
-
-
-def test_spec_augment_masks_whole_bands_and_frames_within_its_limits():
-    torch.manual_seed(0)
-    masked = apply_spec_augment(torch.ones(200, 40, 60), bands=0.2, frames=0.1, probability=1) == 0
-    bands, frames = masked.all(dim=2), masked.all(dim=1)
-    assert torch.equal(masked, bands[:, :, None] | frames[:, None])
-    assert (bands.sum(dim=1).max(), frames.sum(dim=1).max()) == (8, 6)
-
-
-def test_grid_distortion_keeps_the_order_and_the_edges():
-    torch.manual_seed(0)
-    ramp = torch.linspace(0, 1, 50).expand(8, 20, 50)
-    warped = apply_grid_distortion(ramp, probability=1)
-    assert (warped.diff() > 0).all() and (warped - ramp).abs().max() > 0.02
-    torch.testing.assert_close(warped[..., [0, -1]], ramp[..., [0, -1]])
-    torch.testing.assert_close(apply_grid_distortion(ramp, probability=0), ramp)
 
 
 def train(directory, *, stop_at=None, target=1.0):

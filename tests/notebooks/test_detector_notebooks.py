@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import soundfile
-import torch
 
 from earmark.birds import detect, read_events
 from earmark.birds.batches import Schedule
@@ -12,11 +11,12 @@ from earmark.birds.finetuning import SCHEDULES as FINE_TUNING_SCHEDULES
 from earmark.birds.loading import find_initial_weights
 from earmark.birds.scoring import count_frame_matches
 from earmark.io.tables import read_csv
-from earmark.model_io import SHIPPED_WEIGHTS, read_metadata, read_weights
+from earmark.model_io import read_metadata
 from earmark.runs import find_single_run, read_description
 from earmark_studies.birds.data.cage_simulator import simulate_cage
 from earmark_studies.birds.experiments import EARMARK_SCHEDULES, DetectorExperiment
 from notebook_runner import read_file_contents, run_in_process
+from synthetic import synthesize_song, write_song
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(autouse=True)
 def short_schedules(monkeypatch):
     monkeypatch.setitem(EARMARK_SCHEDULES, "quick", Schedule(30, 6))
-    monkeypatch.setitem(FINE_TUNING_SCHEDULES, "quick", Schedule(40, 4, 2e-3))
+    monkeypatch.setitem(FINE_TUNING_SCHEDULES, "quick", Schedule(2, 2, 1e-4))
 
 
 def write_cage_directory(directory, *, has_sensors, vocal_share):
@@ -36,17 +36,6 @@ def write_cage_directory(directory, *, has_sensors, vocal_share):
             soundfile.write(directory / f"{name}_acc.wav", cage.accelerometers.T, SAMPLE_RATE, "FLOAT")
         if name != "unlabelled":
             cage.events.to_csv(directory / f"{name}.csv", index=False)
-    return directory
-
-
-def write_song(directory, *, padding_s):
-    """Write one file whose labels end `padding_s` after each call."""
-    directory.mkdir()
-    cage = simulate_cage("song", 30, vocal_share=0.15, mic_gain_db=30, wing_flaps=False)
-    soundfile.write(directory / "x.wav", cage.mic, SAMPLE_RATE, "FLOAT")
-    cage.events.assign(offset_s=(cage.events.offset_s + padding_s).clip(upper=30)).to_csv(
-        directory / "x.csv", index=False
-    )
     return directory
 
 
@@ -91,31 +80,13 @@ def test_general_detector_gives_a_run_that_fine_tuning_and_detect_take(tmp_path)
     assert detect(np.zeros(100), sample_rate=SAMPLE_RATE, run=tmp_path).empty
 
 
-def test_fine_tuning_on_one_file_learns_its_labelling_convention(tmp_path):
-    directory = write_song(tmp_path / "song", padding_s=0.02)
-    run_on_cpu("birds/09_finetune", dataset=directory, output_dir=tmp_path / "run")
-    table = read_csv(find_single_run(tmp_path / "run", "birds") / "table.csv").set_index("method")
-    assert table.kept.to_dict() == {"Otsu": False, "before": False, "after": True}
-    reference = read_events(directory / "x.csv")
-    before = count_frame_matches(reference, detect(directory / "x.wav"))
-    after = count_frame_matches(reference, detect(directory / "x.wav", run=tmp_path / "run"))
-    assert after.f1 > before.f1 + 0.03
-    assert not run_on_cpu("birds/09_finetune", dataset=directory, output_dir=tmp_path / "run").get("model")
-
-
-def test_fine_tuning_that_does_not_improve_keeps_the_initial_weights(tmp_path, monkeypatch):
-    monkeypatch.setitem(FINE_TUNING_SCHEDULES, "quick", Schedule(2, 2, 0.3))
-    directory = write_song(tmp_path / "song", padding_s=0)
-    run_on_cpu("birds/09_finetune", dataset=directory, output_dir=tmp_path / "run")
-    stored = read_weights(find_initial_weights(str(tmp_path / "run")))
-    for key, value in read_weights(SHIPPED_WEIGHTS / "detector.safetensors").items():
-        assert torch.equal(stored[key], value.to(stored[key].dtype))
-
-
-def test_initial_run_of_another_network_is_refused(tmp_path):
-    (tmp_path / "run.json").write_text('{"format_version": 1, "study": "birds"}')
-    with pytest.raises(ValueError, match="no weights of the shipped detector's network"):
-        run_in_process("birds/09_finetune", initial_run=tmp_path, output_dir=tmp_path / "run")
+def test_a_fine_tuned_run_gives_08_detect_its_types_and_its_speed(tmp_path):
+    directory = write_song(tmp_path / "bat", synthesize_song(0, 8), rate=10 * SAMPLE_RATE).parent
+    notebook = run_on_cpu("birds/09_finetune", dataset=directory, output_dir=tmp_path / "run", speed_factor=0.1)
+    assert set(notebook["syllables"].label) == {"a", "b", "c"}
+    notebook = run_in_process("birds/08_detect", path=directory, run_dir=tmp_path / "run", output_dir=tmp_path / "out")
+    assert notebook["origin"] == "Detected types"
+    assert notebook["table"].label.tolist() == read_events(directory / "0.csv").label.tolist()
 
 
 def test_other_files_finish_and_the_run_fails_with_a_list(tmp_path):

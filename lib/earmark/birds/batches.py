@@ -105,7 +105,7 @@ def predict_teacher_labels(teacher: FrameClassifier, recording: Recording) -> np
 def create_clip(audio: np.ndarray, labels: np.ndarray) -> Clip:
     """Store ``(channel_count, sample_count)`` audio of a frame or more, repeated if it is too short for a crop."""
     frame_count = min(audio.shape[1], len(labels) * LABEL_SIZE) // HOP
-    audio = audio[:, : frame_count * HOP]
+    audio = audio[:, : frame_count * HOP].astype(np.float32, copy=False)
     audio = audio - np.median(audio[:, ::HOP], axis=1, keepdims=True)
     channel_levels = [track_levels(channel) for channel in audio]
     loud_level = max(levels.loud_level.quantile(0.75) for levels in channel_levels)

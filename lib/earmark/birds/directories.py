@@ -86,8 +86,8 @@ def find_recording_files(
     """List the recordings under a directory, or those of the given audio files, sorted by name.
 
     Annotations under `annotation_directory`, in the layout of the audio, take priority over those beside the audio,
-    unless they are unchanged exports. Exports are read only there. A table that also names absent recordings gives a `ValueError` with `require_all`,
-    and otherwise a warning.
+    unless they are unchanged exports. Exports are read only there. A table that also names absent recordings gives a
+    `ValueError` with `require_all`, and otherwise a warning.
     """
     is_directory = isinstance(path, str | Path) and Path(path).expanduser().is_dir()
     root, accelerometers_by_mic = _find_audio(path)

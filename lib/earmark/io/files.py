@@ -29,6 +29,7 @@ UNSUPPORTED_SUFFIXES = (
 class FailedFilesError(ValueError):
     """Some files failed. `process_directory` adds the combined `table` and the names of the other `recordings`."""
 
+    failures: list[str]
     table: pd.DataFrame
     recordings: list[str]
 
@@ -138,7 +139,9 @@ def map_files[T](paths: Iterable[Path], function: Callable[[Path], T]) -> tuple[
 def raise_failures(failures: list[str]) -> None:
     """Raise a `FailedFilesError` that lists `failures`, if there are any."""
     if failures:
-        raise FailedFilesError("\n".join([f"{len(failures)} of the files failed:", *failures]))
+        error = FailedFilesError("\n".join([f"{len(failures)} of the files failed:", *failures]))
+        error.failures = failures
+        raise error
 
 
 def compute_directory_checksum(directory: str | Path) -> str:

@@ -225,12 +225,14 @@ def test_the_combined_table_is_used_only_without_other_exports(audio):
     assert read_corrected_onsets(audio) == [[2], [2]]
 
 
-def test_annotation_directory_takes_priority(audio, tmp_path):
+def test_only_a_corrected_export_takes_priority_over_the_labels_beside_the_audio(audio, tmp_path):
     for directory in (audio / "out", tmp_path / "out/day"):
         shutil.rmtree(directory)
     create_files(audio, [], {"a.txt": "2\t2.5\n", "day/b c.txt": "2\t2.5\n"})
+    assert list(read_onsets(audio, annotation_directory=tmp_path / "out").values()) == [[2], [2]]
+    (tmp_path / "out/a.wav.calls.audacity.txt").write_text("1.1\t1.5\n")
     with pytest.warns(UserWarning, match=r"a\.txt: annotation_directory takes priority"):
-        assert list(read_onsets(audio, annotation_directory=tmp_path / "out").values()) == [[1], [2]]
+        assert list(read_onsets(audio, annotation_directory=tmp_path / "out").values()) == [[1.1], [2]]
 
 
 def test_an_annotation_directory_without_matches_is_refused(audio, tmp_path):

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from scipy import signal
 
 from earmark.birds.events import convert_frames_to_events, rasterize_events
-from earmark.birds.features import FRAME_S, compute_spectrogram
-from earmark_studies.birds.data.cage_simulator import compute_decibels
+from earmark.birds.features import FRAME_S, compute_spectrogram, compute_stft
 
 NOISE = np.random.default_rng(0).normal(0, 0.1, 96_000).astype(np.float32)
 
@@ -26,7 +25,7 @@ def test_a_frame_is_vocal_if_its_centre_is_in_an_event():
 def test_the_spectrogram_is_scipys():
     expected = signal.ShortTimeFFT.from_window("hann", 24_000, 512, 256).stft(NOISE, 0, 375, k_offset=128)
     assert expected.shape == (257, 375)
-    np.testing.assert_allclose(10 ** (compute_decibels(NOISE).numpy() / 20), np.abs(expected), atol=1e-4)
+    np.testing.assert_allclose(compute_stft(NOISE).abs(), np.abs(expected), atol=1e-4)
 
 
 @pytest.mark.parametrize("gain", [0.01, 5])

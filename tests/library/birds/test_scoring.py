@@ -12,7 +12,6 @@ from earmark.birds.events import convert_frames_to_events
 from earmark.birds.features import FRAME_S
 from earmark.birds.levels import compute_otsu_threshold
 from earmark.birds.scoring import Counts
-from earmark_studies.birds.results import compute_t_interval, find_constant_predictors
 
 
 def events(*spans):
@@ -49,17 +48,6 @@ def test_an_invalid_event_is_named(span):
         score_events(events(), events((0, 1), span), duration_s=3)
 
 
-def test_a_detector_of_one_class_is_reported():
-    rows = [("DCRNN", 5, 1, 1, 90), ("DCCA", 0, 0, 6, 91), ("b-DCCA", 6, 91, 0, 0)]
-    counts = pd.DataFrame(rows, columns=["method", "tp", "fp", "fn", "tn"])
-    silent, vocal = find_constant_predictors(counts.assign(condition="clean", seed=0, fold=1, chosen=1))
-    assert silent.startswith("DCCA") and silent.endswith("only silence") and vocal.endswith("only vocal frames")
-
-
-def test_the_interval_is_students():
-    assert compute_t_interval([1, 2, 3]) == pytest.approx((2 - 4.3027 / 3**0.5, 2 + 4.3027 / 3**0.5), abs=1e-3)
-
-
 @given(st.integers(0, 1000))
 def test_otsus_cut_leaves_the_least_variance_within_the_classes(seed):
     values = np.random.default_rng(seed).gamma(2, size=40)
@@ -82,3 +70,18 @@ def test_the_counts_are_sed_evals(seed, trues, founds, segment_s):
     whole = sound_event.EventBasedMetrics(["call"], t_collar=0.025, percentage_of_length=0.2).evaluate(*lists)
     for ours, theirs in ((scores.segments, segments.overall), (scores.events, whole.overall)):
         assert (ours.tp, ours.tp + ours.fp, ours.tp + ours.fn) == (theirs["Ntp"], theirs["Nsys"], theirs["Nref"])
+
+
+@given(st.text("abc", max_size=80), st.text("abc", max_size=80))
+def test_syllable_error_rate_is_the_edit_distance_of_the_textbook_recurrence(expected, detected):
+    row = list(range(len(detected) + 1))
+    for index, label in enumerate(expected, 1):
+        previous, row = row, [index]
+        for column, other in enumerate(detected, 1):
+            row.append(min(row[-1] + 1, previous[column] + 1, previous[column - 1] + (label != other)))
+    reference, estimate = (
+        pd.DataFrame({"onset_s": range(len(text)), "offset_s": range(1, len(text) + 1), "label": list(text)})[::-1]
+        for text in (expected, detected)
+    )
+    assert score_events(reference, estimate, duration_s=100).syllable_error_rate == row[-1] / max(len(expected), 1)
+    assert np.isnan(score_events(reference, estimate.drop(columns="label"), duration_s=100).syllable_error_rate)

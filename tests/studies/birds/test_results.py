@@ -114,3 +114,14 @@ def test_methods_are_compared_seed_by_seed_within_each_group():
     comparison = results.compare_methods(scores, "f1", ["condition"], [("a", "b"), ("a", "absent")])
     assert comparison.to_dict() == {"a minus b": {"clean": "no common seed", "noisy": "+0.20 (-1.07 to +1.47)"}}
     assert results.compare_methods(scores, "f1", ["condition"], [("a", "absent")]).empty
+
+
+def test_a_detector_of_one_class_is_reported():
+    rows = [("DCRNN", 5, 1, 1, 90), ("DCCA", 0, 0, 6, 91), ("b-DCCA", 6, 91, 0, 0)]
+    counts = pd.DataFrame(rows, columns=["method", "tp", "fp", "fn", "tn"])
+    silent, vocal = results.find_constant_predictors(counts.assign(condition="clean", seed=0, fold=1, chosen=1))
+    assert silent.startswith("DCCA") and silent.endswith("only silence") and vocal.endswith("only vocal frames")
+
+
+def test_the_interval_is_students():
+    assert results.compute_t_interval([1, 2, 3]) == pytest.approx((2 - 4.3027 / 3**0.5, 2 + 4.3027 / 3**0.5), abs=1e-3)

@@ -20,7 +20,7 @@ from earmark_studies.birds.data.catalog import (
     load_folds,
     plan_directory,
 )
-from earmark_studies.birds.data.corpora import CONDITIONS, SPECIES
+from earmark_studies.birds.data.corpora import CONDITIONS, FINE_TUNING_SPLITS, SPECIES
 from earmark_studies.birds.dcca.blocks import SPLITS, Fold, check_labels, split_randomly, truncate_training_blocks
 from earmark_studies.birds.methods import METHODS, PAPER_NOTEBOOK
 from earmark_studies.parameters import Experiment, Rule, list_dataset_choices
@@ -300,19 +300,27 @@ class FineTuningExperiment(Experiment):
 
     initial_run: str = ""
     ignore: str = ""
+    annotation_dir: str = ""
+    syllable_types: bool = True
+    speed_factor: float = 0.0
     seed: int = 0
 
     def list_rules(self) -> dict[str, Rule]:
-        names = ["simulated", *SPECIES]
+        names = ["simulated", *FINE_TUNING_SPLITS]
+        directory_options = dict.fromkeys(["ignore", "annotation_dir"], [""] if self.dataset in names else str)
         return {
             "dataset": list_dataset_choices(names, self.dataset),
-            "ignore": [""] if self.dataset in names else str,
             "budget": FINE_TUNING_SCHEDULES,
+            **directory_options,
         }
 
     @property
+    def name(self) -> str:
+        return get_dataset_name(self.dataset)
+
+    @property
     def default_output_name(self) -> str:
-        return f"{get_dataset_name(self.dataset)}-finetuned"
+        return f"{self.name}-finetuned"
 
     def list_runs(self) -> list[Experiment]:
         return []

@@ -8,6 +8,8 @@ from scipy import fft, signal
 from earmark.birds.features import SAMPLE_RATE
 from earmark.birds.recordings import Recording
 
+SYLLABLE_LENGTHS_S = {"i": 0.04, "a": 0.07, "b": 0.1, "c": 0.14, "d": 0.2}
+MOTIFS = ("abcd", "abbc", "acd")
 NOISE_SLOPES = {"white": 0, "pink": -0.5, "brown": -1}  # exponent of the amplitude spectrum
 
 
@@ -26,6 +28,30 @@ def simulate_song(rng: Generator, duration_s: float) -> Recording:
     audio += _draw_log_uniform(rng, 3e-4, 1e-2) * rng.standard_normal(len(audio), np.float32)
     table = pd.DataFrame(events, columns=["onset_s", "offset_s"], dtype=float)
     return Recording("simulated song", audio, events=table)
+
+
+def simulate_bird(name: str, duration_s: float, *, label_delay_s: float = 0) -> Recording:
+    """Simulate bouts of one bird, which varies the five syllables of `MOTIFS`. The name is the recording's seed.
+
+    Each label ends `label_delay_s` after its sound, as in a laboratory that includes the reverberation.
+    """
+    repertoire_rng = np.random.default_rng(4)
+    repertoire = {
+        label: _synthesize_syllable(repertoire_rng, length_s) for label, length_s in SYLLABLE_LENGTHS_S.items()
+    }
+    rng = np.random.default_rng(list(name.encode()))
+    audio = 0.01 * rng.standard_normal(round(duration_s * SAMPLE_RATE), np.float32)
+    events = []
+    onset_s = rng.uniform(0.2, 0.6)
+    while onset_s + 4 < duration_s:
+        for label in "i" * rng.integers(1, 4) + "".join(rng.choice(MOTIFS, rng.integers(2, 4))):
+            syllable = signal.resample(repertoire[label], round(len(repertoire[label]) * rng.lognormal(0, 0.03)))
+            audio[round(onset_s * SAMPLE_RATE) :][: len(syllable)] += rng.lognormal(-1, 0.2) * syllable / syllable.std()
+            offset_s = onset_s + len(syllable) / SAMPLE_RATE
+            events.append((onset_s, offset_s + label_delay_s, label))
+            onset_s = offset_s + rng.uniform(0.03, 0.06)
+        onset_s += rng.uniform(1, 3)
+    return Recording(name, audio, events=pd.DataFrame(events, columns=["onset_s", "offset_s", "label"]))
 
 
 def simulate_steady_calls(rng: Generator, duration_s: float) -> Recording:
