@@ -33,11 +33,17 @@ import pandas as pd
 import seaborn as sns
 from IPython.display import Audio, display
 
-from earmark.birds.features import SAMPLE_RATE, split_clips
+from earmark.birds.events import convert_frames_to_events
+from earmark.birds.features import CLIP_FRAMES, FRAME_S, SAMPLE_RATE, split_clips
 from earmark.training import SEEDS
 from earmark_studies import plots
 from earmark_studies.birds import figures
-from earmark_studies.birds.data.cage_simulator import compute_cage_statistics, compute_decibels, simulate_cage
+from earmark_studies.birds.data.cage_simulator import (
+    compute_cage_statistics,
+    compute_decibels,
+    find_flap_frames,
+    simulate_cage,
+)
 from earmark_studies.birds.data.catalog import FINCH_FOLDS
 from earmark_studies.birds.data.corpora import CONDITIONS, add_noise, load_finch_pairs
 from earmark_studies.birds.data.tworadiobirds import load_clips
@@ -57,43 +63,45 @@ plots.use_style()
 
 
 # %%
-def find_most_vocal_clip(recording):
-    clips = Block.from_recording(recording.extract_span(0, 90)).split_clips()
-    return max(clips, key=lambda clip: clip.vocal.sum())
-
-
 def draw_clip(clip, title):
     fig, axes = plt.subplots(3, sharex=True, figsize=(9, 4), height_ratios=(6, 6, 1))
     figures.draw_spectrogram(axes[0], 10 * clip.mic, title="Microphone")
     figures.draw_spectrogram(axes[1], 10 * clip.acc, title="Accelerometers")
     figures.draw_lanes(axes[2], {"vocal": clip.vocal})
     fig.suptitle(title)
+    return axes
 
 
 def play_audio(recording, start_s):
     for audio in (recording.mic, recording.acc):
-        display(Audio(audio[int(start_s * SAMPLE_RATE) :][: 3 * SAMPLE_RATE], rate=SAMPLE_RATE))
+        display(Audio(audio[int(start_s * SAMPLE_RATE) :][: 4 * SAMPLE_RATE], rate=SAMPLE_RATE))
 
 
 # %%
 cage = simulate_cage(f"example-{seed}", 240)
-clip = find_most_vocal_clip(cage)
-print(f"Spectrogram: {tuple(clip.mic.shape)}; {clip.vocal.sum()} vocal frames")
-draw_clip(clip, "Simulated cage")
+clip = figures.find_example_clip([Block.from_recording(cage)])
+is_flap = find_flap_frames(cage.name, cage.duration_s)[round(clip.start_s / FRAME_S) :][:CLIP_FRAMES]
+print(f"Spectrogram: {tuple(clip.mic.shape)}; {clip.vocal.sum()} vocal frames, {is_flap.sum()} with a wing flap")
+for ax in draw_clip(clip, "Simulated cage")[:2]:
+    for flap in convert_frames_to_events(is_flap).itertuples():
+        ax.axvspan(flap.onset_s - 0.03, flap.offset_s + 0.03, fill=False, edgecolor="C0", linewidth=2)
+        ax.text(flap.onset_s - 0.06, 10, "wing flap", color="C0", ha="right", weight="bold")
 
 # %% tags=["nbval-ignore-output"]
 play_audio(cage, clip.start_s)  # the microphone, then the accelerometers
 
 # %% [markdown]
 # Calls are stacks of harmonics. The accelerometers get the low ones well, while the poor microphone hides the soft
-# calls altogether.
+# calls altogether. A *wing flap* is no call, but it fills every band of both sensors at once. A method that looks for
+# what the two sensors share can therefore find the flaps in place of the calls.
 #
 # The recorded results use real finches. The cells that show them need that data, and are skipped without it.
 
 # %% tags=["nbval-ignore-output"]
 if has_real_data := prepare_dataset("finch-pairs", download=download):
     finches = load_finch_pairs()
-    real_clip = find_most_vocal_clip(finches["A"])
+    real_clips = Block.from_recording(finches["A"].extract_span(0, 90)).split_clips()
+    real_clip = max(real_clips, key=lambda clip: clip.vocal.sum())
     draw_clip(real_clip, "Real: finch-pairs, recording A (Gu et al.)")
 
 # %% tags=["nbval-ignore-output", "real-audio"]
@@ -122,13 +130,13 @@ for source, source_spans in spans.items():
         clip_rows += [(source, 100 * clip.vocal.float().mean().item()) for clip in clips]
         events = recording.events[recording.events.offset_s < stop_s]
         call_rows += [(source, 1000 * length_s) for length_s in events.offset_s - events.onset_s]
-shares = pd.DataFrame(clip_rows, columns=["data", "vocal"])
+fractions = pd.DataFrame(clip_rows, columns=["data", "vocal"])
 lengths = pd.DataFrame(call_rows, columns=["data", "ms"])
 
 # %%
 fig, (left, right) = plt.subplots(1, 2, figsize=(10, 3))
 style = {"hue": "data", "stat": "percent", "common_norm": False, "element": "step"}
-sns.histplot(shares, x="vocal", binwidth=4, legend=False, ax=left, **style)
+sns.histplot(fractions, x="vocal", binwidth=4, legend=False, ax=left, **style)
 sns.histplot(lengths, x="ms", binwidth=20, ax=right, **style)
 left.set(xlabel="Vocal frames in a 4 s clip (%)", ylabel="Clips (%)")
 right.set(xlabel="Length of a call (ms)", ylabel="Calls (%)")
@@ -136,7 +144,7 @@ plt.show()
 
 # %% tags=["nbval-ignore-output"]
 medians = lengths.groupby("data").ms.median()
-pd.DataFrame({"vocal frames (%)": shares.groupby("data").vocal.mean(), "median call (ms)": medians}).round()
+pd.DataFrame({"vocal frames (%)": fractions.groupby("data").vocal.mean(), "median call (ms)": medians}).round()
 
 # %% [markdown]
 # ## The noise conditions

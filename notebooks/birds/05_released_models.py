@@ -36,11 +36,13 @@ from IPython.display import display
 
 from earmark.birds import released
 from earmark.birds.models import DCRNN, EMBEDDING_SIZE
+from earmark.birds.scoring import Counts, count_mask_matches
 from earmark.losses import compute_canonical_correlations
 from earmark.training import count_parameters
 from earmark_studies import plots
 from earmark_studies.birds import figures, results
 from earmark_studies.birds.data.tworadiobirds import encode_spectrograms, load_clips
+from earmark_studies.birds.dcca.detectors import THRESHOLDS
 from earmark_studies.birds.dcca.probe import flatten_frames
 from earmark_studies.birds.methods import get_palette
 from earmark_studies.downloads import prepare_dataset
@@ -52,15 +54,10 @@ plots.use_style()
 # %% [markdown]
 # ## Three detectors
 #
-# The two baselines were saved at twice the width of the detector that follows the b-DCCA encoder. No detector was
-# released for plain DCCA.
+# They are the DCRNN on the microphone, DCRNN* on the accelerometers, and the b-DCCA encoder with its DCRNN. The first
+# two were saved at twice the width of the third. No detector was released for plain DCCA.
 
 # %%
-plots.draw_diagram(
-    ["Microphone", "DCRNN, width 16"],
-    ["Accelerometers", "DCRNN*, width 16"],
-    ["Microphone ", "b-DCCA encoder", "DCRNN, width 8"],
-)
 print(f"Parameters at width 16: {count_parameters(DCRNN(width=16)):,}")
 print(f"Parameters at width 8, on the embedding: {count_parameters(DCRNN(EMBEDDING_SIZE, width=8)):,}")
 
@@ -74,14 +71,15 @@ if has_release:
     mic, acc, labels = (load_clips("labelled", view) for view in ("mic", "acc", "labels"))
     inputs = {"DCRNN": ("mic", mic), "DCRNN*": ("acc", acc), "b-DCCA": ("bdcca", mic)}
     vocal = labels > 0.5
-    estimates = {method: released.predict(name, clips) > 0.5 for method, (name, clips) in inputs.items()}
-    print(f"{len(mic)} clips; {vocal.sum()} of {vocal.size:,} frames are vocal")
+    probabilities = {method: released.predict(name, clips) for method, (name, clips) in inputs.items()}
+    estimates = {method: probability > 0.5 for method, probability in probabilities.items()}
+    print(f"{len(mic)} clips; {vocal.sum()} of {vocal.size:,} frames are vocal; by clip:", *vocal.sum(axis=1))
 
 # %% [markdown]
 # ## The 11 labelled clips
 #
 # As in the paper's Fig. 5, each microphone spectrogram has the authors' labels beneath it, then each model's frames
-# over 0.5. Most calls cannot be seen in this microphone at all.
+# over 0.5. Most calls cannot be seen in this microphone at all, and the loudest sounds in it are not calls.
 
 # %% tags=["nbval-ignore-output"]
 if has_release:
@@ -96,25 +94,49 @@ if has_release:
     plt.show()
 
 # %% [markdown]
-# ## Their scores, and how little 44 s can show
+# ## Their scores
 #
-# The interval comes from drawing 11 clips with replacement. It leaves out a larger doubt: the clips come from one
-# recording, and the models may have trained on them. So this is a check of the port, and no verdict on the paper.
+# The interval comes from drawing 11 clips with replacement. The best threshold is chosen on these very clips, so its F1
+# is an upper bound.
+
+
+# %%
+def score_model(probability):
+    clip_counts = [count_mask_matches(*masks) for masks in zip(vocal, probability > 0.5, strict=True)]
+    resamples = np.random.default_rng(0).choice(clip_counts, (2000, len(clip_counts)))
+    low, high = np.quantile([sum(resample, Counts(0, 0, 0)).f1 for resample in resamples], [0.025, 0.975])
+    counts = sum(clip_counts, Counts(0, 0, 0))
+    return {
+        "precision": counts.precision,
+        "recall": counts.recall,
+        "F1": counts.f1,
+        "95% interval": f"{low:.2f} to {high:.2f}",
+        "F1 at the best threshold": max(count_mask_matches(vocal, probability > value).f1 for value in THRESHOLDS),
+    }
+
 
 # %% tags=["nbval-ignore-output"]
 if has_release:
-    resamples = np.random.default_rng(0).integers(len(mic), size=(2000, len(mic)))
-    rows = []
-    for method, frames in estimates.items():
-        tp = (frames & vocal).sum(axis=1)
-        fp = (frames & ~vocal).sum(axis=1)
-        fn = (~frames & vocal).sum(axis=1)
-        resampled_f1 = 2 * tp[resamples].sum(axis=1) / (2 * tp + fp + fn)[resamples].sum(axis=1)
-        low, high = np.quantile(resampled_f1, [0.025, 0.975])
-        rows.append((method, tp.sum(), fp.sum(), fn.sum(), f"{low:.2f} to {high:.2f}"))
-    table = pd.DataFrame(rows, columns=["method", "tp", "fp", "fn", "95% interval of f1"])
-    table = results.aggregate_counts(table, ["method"]).join(table.iloc[:, -1]).set_index("method")
-    display(table.assign(**{"published f1 (their test set)": results.PUBLISHED.f1}).round(2))
+    table = pd.DataFrame(map(score_model, probabilities.values()), index=list(probabilities))
+    display(table.assign(**{"published F1": results.PUBLISHED.f1}).round(2))
+
+# %% [markdown]
+# ## Why 0.20, and not 0.83?
+#
+# The two baselines come within 0.13 of their published F1. The released b-DCCA does not: it misses most calls, and most
+# of its false alarms lie on loud sounds that are not calls (clips 3 and 8). We can rule out two causes. It is not our
+# port, as TensorFlow gives the same counts from these files. It is not the threshold, as the best one gives only 0.32.
+#
+# **The test audio differs.** The release drops silent clips, and copies those with over 200 vocal frames 25 times
+# before its random split. So its score is weighted towards long song, which none of these clips holds. On our own data
+# such copying raises F1 greatly ([06_when_it_helps](06_when_it_helps.ipynb)). The release's notebook does get nearly
+# the published precision and recall, on the whole array that it loads.
+#
+# **These clips are few.** They last 44 s and come from one recording, on which the models may have trained. Two clips
+# hold 70% of the vocal frames.
+#
+# So the published order, with b-DCCA ahead of the DCRNN, does not appear on these clips. They cannot show whether it
+# holds on the full dataset.
 
 # %% [markdown]
 # ## The encoders' canonical correlations
