@@ -30,11 +30,13 @@ def train_network(notebook: str, file_name: str, **parameters: Any) -> Path:
     return job.output_dir / job.create_experiment().run_name / f"{file_name}.safetensors"
 
 
-def export_weights(source: Path, destination: Path) -> None:
-    """Copy a weights file in half precision."""
-    weights = read_weights(source)
+def export_weights(source: Path, destination: Path, weights: dict[str, Tensor] | None = None) -> None:
+    """Copy a run's weights, or `weights` in their place, in half precision and with their data and commit."""
+    run = read_description(source.parent)
+    metadata = read_metadata(source) | {"training": {key: run[key] for key in ("parameters", "checksums", "commit")}}
+    weights = weights or read_weights(source)
     halved = {key: value.half() if value.is_floating_point() else value for key, value in weights.items()}
-    write_weights(halved, destination, read_metadata(source))
+    write_weights(halved, destination, metadata)
 
 
 def export_counter(source: Path, name: str, calibration_source: Path) -> None:
@@ -43,10 +45,7 @@ def export_counter(source: Path, name: str, calibration_source: Path) -> None:
     for key, value in load_yamnet().get_counter_weights("front").items():
         if not weights.pop(key).equal(value):
             raise ValueError(f"{key} of {source} differs from YAMNet's")
-    run = read_description(source.parent)
-    metadata = read_metadata(source) | {"training": {key: run[key] for key in ("parameters", "checksums", "commit")}}
-    halved = {key: value.half() if value.is_floating_point() else value for key, value in weights.items()}
-    write_weights(halved, SHIPPED_WEIGHTS / f"counter-{name}.safetensors", metadata)
+    export_weights(source, SHIPPED_WEIGHTS / f"counter-{name}.safetensors", weights)
 
 
 def convert_yamnet() -> None:
@@ -83,7 +82,7 @@ def read_constant(model: Any, index: int) -> tuple[Tensor, Tensor]:
 if __name__ == "__main__":
     DETECTOR = ("batch/train_detector", "earmark-fold1")
     export_weights(train_network(*DETECTOR, dataset="everything"), SHIPPED_WEIGHTS / "detector.safetensors")
-    export_weights(train_network(*DETECTOR, dataset="pretraining", steps=3000, second_stage=False), PRETRAINED_WEIGHTS)
+    export_weights(train_network(*DETECTOR, dataset="pretraining"), PRETRAINED_WEIGHTS)
 
     convert_yamnet()
     COUNTER = ("polyphony/08_beyond", "explicit")

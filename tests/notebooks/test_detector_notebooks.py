@@ -3,18 +3,22 @@
 import numpy as np
 import pytest
 import soundfile
+import torch
 
 from earmark.birds import detect, read_events
-from earmark.birds.batches import Schedule
+from earmark.birds.batches import BirdMixer, Schedule, create_labelled_clip
+from earmark.birds.events import rasterize_events
 from earmark.birds.features import SAMPLE_RATE
 from earmark.birds.finetuning import SCHEDULES as FINE_TUNING_SCHEDULES
 from earmark.birds.loading import find_initial_weights
 from earmark.birds.scoring import count_frame_matches
 from earmark.io.tables import read_csv
-from earmark.model_io import read_metadata
+from earmark.model_io import read_metadata, read_weights
 from earmark.runs import find_single_run, read_description
 from earmark_studies.birds.data.cage_simulator import simulate_cage
-from earmark_studies.birds.experiments import EARMARK_SCHEDULES, DetectorExperiment
+from earmark_studies.birds.dcca.blocks import Block, Fold
+from earmark_studies.birds.detector_run import DetectorRun
+from earmark_studies.birds.experiments import EARMARK_SCHEDULES, PRETRAINED_WEIGHTS, DetectorExperiment
 from notebook_runner import read_file_contents, run_in_process
 from synthetic import synthesize_song, write_song
 
@@ -50,13 +54,13 @@ def test_detector_trains_on_a_directory_once_and_detect_takes_its_run(tmp_path, 
     run_on_cpu("birds/07_beyond", **parameters)
     run = find_single_run(tmp_path / "runs", "birds")
     assert not read_description(run)["skipped"]
-    assert ("teacher" in read_csv(run / "training.csv").network.tolist()) == has_sensors
+    assert ("teacher, accelerometers" in read_csv(run / "training.csv").network.tolist()) == has_sensors
     counts = count_frame_matches(read_events(directory / "c.csv"), detect(directory / "c.wav", run=run))
     assert counts.f1 > 0.5
     assert counts.f1 == pytest.approx(read_csv(run / "table.csv").f1[0], abs=0.03)
 
     stored = read_file_contents(run)
-    assert not run_on_cpu("birds/07_beyond", **parameters)["histories"]
+    assert not run_on_cpu("birds/07_beyond", **parameters)["detectors"]
     assert read_file_contents(run) == stored
 
 
@@ -64,19 +68,37 @@ def test_detector_trains_on_a_directory_once_and_detect_takes_its_run(tmp_path, 
     ("changes", "methods"),
     [
         ({}, "earmark Otsu"),
+        ({"method": "earmark-zero-shot"}, "earmark-zero-shot"),
         ({"pretrained": False}, "earmark-scratch"),
         ({"dataset": "finch-song"}, "earmark-scratch Otsu"),
     ],
 )
 def test_pretrained_weights_are_used_only_if_not_trained_on_the_test_audio(tmp_path, changes, methods):
-    writer = DetectorExperiment(output_dir=str(tmp_path), **changes).create_writer()
-    assert writer.identity["parameters"]["methods"] == methods
-    assert ("initial_weights" in writer.identity["settings"]) == (not changes)
+    run = DetectorRun(DetectorExperiment(output_dir=str(tmp_path), device="cpu", **changes))
+    assert run.writer.identity["parameters"]["methods"] == methods
+    song = synthesize_song(0, 5)
+    run.read_block = lambda _: song
+    blocks = [Block("x", 0, torch.from_numpy(rasterize_events(song.events, len(song.mic) // 256)), ())]
+    mixer = BirdMixer([create_labelled_clip(song)], 2, run.device)
+    model = run.train_detector("x", mixer, lambda item: item.mic[None], Fold(*[blocks] * 4), Schedule(1, 2, 0)).model
+    is_pretrained = torch.equal(model.merge.weight, read_weights(PRETRAINED_WEIGHTS)["merge.weight"].float())
+    assert is_pretrained == ("scratch" not in methods) == ("initial_weights" in run.writer.identity["settings"])
+
+
+def test_a_row_without_labels_does_not_depend_on_the_training_labels(tmp_path):
+    directory = write_cage_directory(tmp_path / "birds", has_sensors=True, vocal_share=0.1)
+    tables = []
+    for name in ("true", "wrong"):
+        run_on_cpu("birds/07_beyond", dataset=directory, method="earmark-no-labels", output_dir=tmp_path / name)
+        tables.append(read_csv(find_single_run(tmp_path / name, "birds") / "counts.csv"))
+        for path in (directory / "=a.csv", directory / "b.csv"):
+            path.write_text("onset_s,offset_s\n0,20\n25,32\n")
+    assert tables[0].equals(tables[1])
 
 
 def test_general_detector_gives_a_run_that_fine_tuning_and_detect_take(tmp_path):
     run_on_cpu("batch/train_detector", steps=2, output_dir=tmp_path)
-    assert read_metadata(find_initial_weights(str(tmp_path))) == read_metadata(find_initial_weights(""))
+    assert read_metadata(find_initial_weights(tmp_path)).items() <= read_metadata(find_initial_weights("")).items()
     assert detect(np.zeros(100), sample_rate=SAMPLE_RATE, run=tmp_path).empty
 
 

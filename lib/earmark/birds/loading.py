@@ -92,10 +92,12 @@ def load_classifier(run: str | Path | None = None, method: str | None = None) ->
 
 
 def find_initial_weights(initial_run: str | Path | None) -> Path:
-    """Return the weights of a run's `SyllableDetector`, or the shipped ones if `initial_run` is empty."""
+    """Return the weights of a run's `SyllableDetector`, that file itself, or by default the shipped ones."""
     if not initial_run:
         return model_io.SHIPPED_WEIGHTS / "detector.safetensors"
-    for path in sorted(find_single_run(initial_run, "birds").glob(f"earmark*{WEIGHTS_SUFFIX}")):
+    is_file = Path(initial_run).suffix == ".safetensors"
+    paths = [Path(initial_run)] if is_file else find_single_run(initial_run, "birds").glob(f"earmark*{WEIGHTS_SUFFIX}")
+    for path in sorted(paths):
         if model_io.read_metadata(path).get("architecture") == SyllableDetector.architecture:
             return path
     raise ValueError(

@@ -211,6 +211,7 @@ class BalancingExperiment(Experiment):
 
 
 EARMARK_SCHEDULES = {"quick": Schedule(100, 8), "standard": Schedule(400, 8), "paper": Schedule(20_000, 16)}
+LABEL_FREE_METHODS = ("earmark-zero-shot", "earmark-no-labels", "earmark-mic-only")
 ABLATIONS = ("teacher", "apart", "sinking", "warping")
 
 
@@ -220,27 +221,35 @@ class DetectorExperiment(TableExperiment):
 
     notebook = "birds/07_beyond"
 
+    method: str = "earmark"
     pretrained: bool = True
+    labelled_percent: int = 100
     without: str = "nothing"
 
     def list_rules(self) -> dict[str, Rule]:
-        return super().list_rules() | {"without": ["nothing", *ABLATIONS]}
+        uses_labels = self.method == "earmark"
+        return super().list_rules() | {
+            "method": ["earmark", *LABEL_FREE_METHODS] if self.is_pretrained else ["earmark"],
+            "labelled_percent": range(1, 101) if uses_labels else [100],
+            "without": ["nothing", *ABLATIONS] if uses_labels else ["nothing"],
+        }
 
     @property
-    def method(self) -> str:
-        # The pre-training audio includes the test files of finch-song.
-        return "earmark" if self.pretrained and self.dataset != "finch-song" else "earmark-scratch"
+    def is_pretrained(self) -> bool:
+        return self.pretrained and self.dataset != "finch-song"  # the pre-training audio includes its test files
 
     @property
     def stored_parameters(self) -> dict[str, Any]:
         parameters = super().stored_parameters
-        del parameters["pretrained"]
-        return parameters | {"methods": f"{self.method} Otsu" if self.pretrained else self.method}
+        del parameters["method"], parameters["pretrained"]
+        methods = self.method if self.is_pretrained else "earmark-scratch"
+        return parameters | {"methods": f"{methods} Otsu" if self.method == "earmark" and self.pretrained else methods}
 
     @property
     def settings(self) -> dict[str, Any]:
-        settings = asdict(EARMARK_SCHEDULES[self.budget]) | {"minutes": BUDGETS[self.budget].minutes}
-        if self.method == "earmark":
+        schedule = EARMARK_SCHEDULES[self.budget] if self.method == "earmark" else FINE_TUNING_SCHEDULES["quick"]
+        settings = asdict(schedule) | {"minutes": BUDGETS[self.budget].minutes, "teacher": "both sensors"}
+        if self.is_pretrained:
             settings["initial_weights"] = compute_file_checksum(PRETRAINED_WEIGHTS)
         return settings | self.loader_settings
 
@@ -337,7 +346,7 @@ EXPERIMENTS: list[type[Experiment]] = [
 OPTIONS = {
     field.name: field.default
     for field in (*fields(PaperExperiment), *fields(DetectorExperiment))
-    if not hasattr(TableExperiment, field.name) and field.name not in ("methods", "pretrained")
+    if not hasattr(TableExperiment, field.name) and field.name not in ("methods", "method", "pretrained")
 }
 
 MAP_GRID = {"budget": "standard", "seed": [*range(8)], "vocal_percent": [2, 4, 8, 16], "wing_flaps": [True, False]}

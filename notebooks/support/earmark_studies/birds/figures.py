@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from earmark.birds import features
 from earmark.birds.events import convert_frames_to_events
 from earmark.birds.features import FRAME_S, HOP, SAMPLE_RATE
-from earmark.birds.levels import LEVEL_BAND_HZ
+from earmark.birds.levels import LEVEL_BAND_HZ, Levels
+from earmark.birds.models import SUBFRAMES
 from earmark.training import count_parameters
 from earmark_studies.birds.dcca.blocks import Block
 from earmark_studies.birds.methods import get_palette
@@ -37,6 +38,14 @@ def draw_levels(ax: Axes, ratio: Tensor, *, title: str = "", min_db: float = 0) 
     ax.imshow(db, origin="lower", aspect="auto", extent=extent, cmap="Greys", vmin=min_db, vmax=min_db + 50)
     ax.set(title=title, xlabel="Time (s)", ylabel="kHz")
     ax.label_outer()
+
+
+def draw_crops(levels: Levels, labels: Tensor, *, title: str) -> None:
+    """Draw a mixer's batch end to end, over its labels."""
+    _, (top, bottom) = plt.subplots(2, sharex=True, figsize=(10, 2.8), height_ratios=(6, 1))
+    draw_levels(top, (levels.power / levels.noise_floor).flatten(0, 1), title=title)
+    draw_lanes(bottom, {"vocal": labels.flatten()[::SUBFRAMES] > 0.5})
+    plt.show()
 
 
 def draw_events(axes: Sequence[Axes], audio: np.ndarray, lanes: Mapping[str, pd.DataFrame], start_s: float = 0) -> None:

@@ -19,6 +19,7 @@ from earmark.birds.features import SAMPLE_RATE
 from earmark.birds.recordings import LazyRecording, Recording
 from earmark.io.audio import open_audio, read_audio
 from earmark.validation import check_choice
+from earmark_studies.birds.data.tworadiobirds import split_released_clips
 
 SPECIES = {"zebra-finch": "zebra-finch-g402", "bengalese-finch": "bengalese-finch-bird0", "canary": "canary-llb3"}
 MOUSE_FILES = (1, 4, 7)
@@ -81,6 +82,7 @@ FINE_TUNING_SPLITS: dict[str, Callable[[], tuple[list, list]]] = {
     "zebra-finch-types": partial(split_first_minute, "zebra-finch"),
     "bengalese-finch-types": partial(split_first_minute, "bengalese-finch"),
     "canary-types": partial(split_first_files, "canary", 2),
+    "bdcca-release": split_released_clips,
     **{f"mouse-{number}": partial(split_mouse_files, number) for number in MOUSE_FILES},
 }
 

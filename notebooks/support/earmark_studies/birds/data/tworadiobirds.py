@@ -3,12 +3,15 @@
 import io
 from pathlib import Path
 
+import librosa
 import numpy as np
 import pandas as pd
 import torch
 
 from earmark import datasets
-from earmark.birds.recordings import LazyRecording
+from earmark.birds.events import convert_frames_to_events
+from earmark.birds.features import HOP
+from earmark.birds.recordings import LazyRecording, Recording
 from earmark.birds.released import DATASET, ENCODERS, VIEWS, load_encoder, split_batches
 from earmark.io.audio import open_audio
 from earmark.io.tables import read_columns
@@ -138,3 +141,23 @@ def read_clip(path: Path) -> np.ndarray:
     exponent = (fields["sign_exponent"] & 0x7FFF).astype(np.int32) - 16383 - 63
     magnitude = np.ldexp(fields["mantissa"].astype(float), exponent)
     return np.where(fields["sign_exponent"] >> 15, -magnitude, magnitude).astype(np.float32)
+
+
+def split_released_clips() -> tuple[list[Recording], list[Recording]]:
+    """Return the unlabelled and the labelled clips, with waveforms estimated from their spectrograms."""
+    unlabelled = zip(load_clips("unlabelled", "mic"), load_clips("unlabelled", "acc"), strict=True)
+    labelled = zip(load_clips("labelled", "mic"), load_clips("labelled", "labels"), strict=True)
+    training = [
+        Recording(f"unlabelled {index}", _invert_spectrogram(mic), _invert_spectrogram(acc)[None])
+        for index, (mic, acc) in enumerate(unlabelled)
+    ]
+    test = [
+        Recording(f"labelled {index}", _invert_spectrogram(mic), events=convert_frames_to_events(labels.ravel() > 0.5))
+        for index, (mic, labels) in enumerate(labelled)
+    ]
+    return training, test
+
+
+def _invert_spectrogram(decibels: np.ndarray) -> np.ndarray:
+    """Estimate the phases (Griffin and Lim, 1984). The padding puts each column at the centre of a frame."""
+    return np.pad(librosa.griffinlim(10 ** (decibels / 20), hop_length=HOP, rng=0), HOP // 2, "reflect")
