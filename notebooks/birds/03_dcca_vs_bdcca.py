@@ -21,7 +21,7 @@
 # better detector for the microphone alone? This notebook trains the four rows of Kumar et al.'s Table 1, following
 # their Algorithm 1 step by step. Our variants and controls come after that.
 #
-# **Reads** the simulated cage, [your own directory](../../docs/own-audio.md), or what it fetches: `finch-pairs` (Gu et
+# **Reads** the simulated cage, [your own directory](../../docs/train.md), or what it fetches: `finch-pairs` (Gu et
 # al., Apache-2.0), `finch-song` (Koch et al., MIT) or the paper's `tworadiobirds`. **Writes** a run directory under
 # `output_dir`. **Next:** [04_table](04_table.ipynb).
 
