@@ -369,14 +369,17 @@ for method in encoders:
 # so the vocal frames carry half of the weight, unless that takes over 99 times a silent frame's.
 
 # %% tags=["definition"]
+WEIGHTED_FRAME_COUNT = 30
 MAX_VOCAL_WEIGHT = 99
 
 
 def compute_frame_weights(probability):
     """Map the teacher's probability for each frame of a batch to w."""
-    vocal_fraction = probability.mean()
+    is_vocal = probability > TEACHER_THRESHOLD
+    is_weighted = is_vocal & (is_vocal.cumsum(0) <= WEIGHTED_FRAME_COUNT)
+    vocal_fraction = is_weighted.float().mean()
     vocal_weight = ((1 - vocal_fraction) / vocal_fraction).clamp(1, MAX_VOCAL_WEIGHT)
-    return (1 - probability) + probability * vocal_weight
+    return torch.where(is_weighted, vocal_weight, 1)
 
 
 def compute_frame_balanced_loss(pair, sampler, clip_count, logits):

@@ -38,7 +38,7 @@ METHODS = {
     "b-DCCA": Method(
         "#029e73", requires=PAIRED_CLIPS, uses_teacher=True, is_loadable=True, published=(0.98, 0.72, 0.83)
     ),
-    "fb-DCCA": Method("#d55e00", requires=PAIRED_CLIPS, uses_teacher=True, is_loadable=True),
+    "fb-DCCA": Method("#d55e00", requires=PAIRED_CLIPS, uses_teacher=True, is_loadable=True, revision=2),
     "DCCA-top5": Method("#8c510a", requires=PAIRED_CLIPS, is_loadable=True),
     "teacher-labels": Method("#bcbd22", requires=PAIRED_CLIPS, uses_teacher=True, is_loadable=True, revision=2),
     "untrained": Method("#ca9161", requires=PAIRED_CLIPS, is_loadable=True),
