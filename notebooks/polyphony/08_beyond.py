@@ -106,7 +106,7 @@ plt.show()
 # puts half of the mixtures on a *floor* of steady noise, which is not counted. Real recordings always have one.
 
 # %%
-mixer_options = {"augmented_per_batch": 0 if without == "altering" else 2, "has_floor": dataset in FIELD_DATASETS}
+mixer_options = {"augmented_per_batch": 0 if without == "altering" else 2, "is_field": dataset in FIELD_DATASETS}
 remixer = Remixer(stems["train"], seed=seed, **mixer_options)
 per_polyphony = EARMARK_BATCH // 6
 

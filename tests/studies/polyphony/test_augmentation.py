@@ -24,15 +24,17 @@ def test_remixed_batches_are_balanced_and_labelled():
 
 
 def test_a_floor_fills_the_silence_and_is_neither_counted_nor_tagged():
-    def create_beep(hz):
-        return Stem(str(hz), str(hz), str(hz), lambda: np.sin(2 * np.pi * hz * np.arange(2000) / SAMPLE_RATE))
+    def create_beep(label, hz):
+        return Stem(label, label, label, lambda: np.sin(2 * np.pi * hz * np.arange(2000) / SAMPLE_RATE))
 
-    beeps = [create_beep(hz) for hz in range(500, 3500, 500)]
+    labels = ["music", "speech", *"abcdefghij"]
+    beeps = [create_beep(label, 300 * index) for index, label in enumerate(labels, 1)]
     assert (Remixer(beeps)(2).audio == 0).float().mean(dim=1).min() > 0.5
-    batch = Remixer(beeps, has_floor=True, seed=1)(16)
+    batch = Remixer(beeps, is_field=True, seed=1)(16)
     has_floor = (batch.audio == 0).float().mean(dim=1) < 0.01
     has_stems = batch.tags.any(dim=1)
     assert 0.3 < has_floor.float().mean() < 0.7
     assert batch.polyphony.tolist() == [1, 2, 3, 4, 5, 6] * 16
     assert batch.tags.sum(dim=1).tolist() == (batch.polyphony * has_stems).tolist()
+    assert batch.tags[:, -2:].sum() / 2 > 1.15 * batch.tags[:, :-2].sum() / 10  # music and speech sort last
     assert not has_stems.all() and has_floor[~has_stems].all()

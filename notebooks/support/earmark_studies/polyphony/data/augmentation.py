@@ -25,6 +25,8 @@ MAX_AUGMENTED_STEMS = 500  # they are held in memory
 AUDIBLE_DB = -20  # a stem's power relative to the mixture's, in one time step
 EQUALIZER_POINTS = 8
 
+COMMON_CLASSES = ("music", "speech")
+COMMON_PROBABILITY = 0.2  # that one of them replaces a mixture's first stem
 FLOOR_COUNT = 200
 FLOOR_DB = (-45, -15)  # a gain, like those of the stems
 FLOOR_PROBABILITY = 0.5
@@ -77,12 +79,12 @@ def mask_high_bands(yamnet_input: Tensor) -> Tensor:
 class Remixer:
     """Mixes by the USM recipe from a pool of stems, of which `augmented_per_batch` are replaced before each batch.
 
-    With `has_floor`, half of the mixtures lie on steady noise, which is not a class. A few of those have no stem at
-    all: they have no tag and the lowest count.
+    With `is_field`, speech and music are drawn and augmented more often than the other classes. And half of the
+    mixtures lie on steady noise, which is not a class; a few of those have no stem, so no tag and the lowest count.
     """
 
     def __init__(
-        self, stems: list[Stem], *, augmented_per_batch: int = 2, has_floor: bool = False, seed: int = 0
+        self, stems: list[Stem], *, augmented_per_batch: int = 2, is_field: bool = False, seed: int = 0
     ) -> None:
         self.classes = list_classes(stems)
         self.augmented_per_batch = augmented_per_batch
@@ -90,12 +92,16 @@ class Remixer:
         self.originals = group_by_class(stems)
         self.pool = group_by_class(stems)
         self.augmented_indices: dict[tuple[int, int], None] = {}  # an ordered set, oldest first
-        floor_seeds = range(FLOOR_COUNT if has_floor else 0)
-        self.floors = [Stem("floor", "", "", partial(generate_floor, floor_seed)) for floor_seed in floor_seeds]
+        self.is_field = is_field
+        self.common_indices = [self.classes.index(label) for label in COMMON_CLASSES if is_field]
+        self.floors = [Stem("floor", "", "", partial(generate_floor, floor_seed)) for floor_seed in range(FLOOR_COUNT)]
 
     def draw_recipes(self, per_polyphony: int) -> list[tuple[Mixture, StemPlacement | None]]:
         """Draw the next batch's mixtures and floors without rendering them, so that a resumed run can skip batches."""
-        for class_index in self.rng.integers(len(self.pool), size=self.augmented_per_batch).tolist():
+        class_indices = self.rng.integers(len(self.pool), size=self.augmented_per_batch).tolist()
+        if self.is_field and class_indices:
+            class_indices.append(int(self.rng.choice(self.common_indices)))
+        for class_index in class_indices:
             stem_index = int(self.rng.integers(len(self.pool[class_index])))
             self.pool[class_index][stem_index] = augment_stem(self.originals[class_index][stem_index], self.rng)
             self.augmented_indices[class_index, stem_index] = None
@@ -106,7 +112,13 @@ class Remixer:
 
     def _draw_recipe(self, polyphony: int) -> tuple[Mixture, StemPlacement | None]:
         mixture = draw_mixture(self.pool, polyphony, self.rng)
-        if not self.floors or self.rng.random() > FLOOR_PROBABILITY:
+        if not self.is_field:
+            return mixture, None
+        common_stems = self.pool[self.rng.choice(self.common_indices)]
+        common_stem = common_stems[self.rng.integers(len(common_stems))]
+        if self.rng.random() < COMMON_PROBABILITY and common_stem.label not in mixture.labels:
+            mixture = Mixture((replace(mixture.parts[0], stem=common_stem), *mixture.parts[1:]))
+        if self.rng.random() > FLOOR_PROBABILITY:
             return mixture, None
         if polyphony == 1 and self.rng.random() < FLOOR_ONLY_PROBABILITY:
             mixture = Mixture(())

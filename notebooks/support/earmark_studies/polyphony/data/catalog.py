@@ -17,7 +17,15 @@ from earmark.validation import check_choice
 from earmark_studies.downloads import Archive, prepare_dataset
 from earmark_studies.parameters import list_dataset_choices
 from earmark_studies.polyphony.data import usm
-from earmark_studies.polyphony.data.mixing import SPLITS, Mixture, Stem, draw_split, group_by_class, list_classes
+from earmark_studies.polyphony.data.mixing import (
+    SPLITS,
+    Mixture,
+    Stem,
+    StemPlacement,
+    draw_split,
+    group_by_class,
+    list_classes,
+)
 from earmark_studies.polyphony.data.simulator import SOUNDS, simulate_stem
 
 type SplitStems = dict[str, list[Stem]]
@@ -107,12 +115,27 @@ def load_speech_music_stems() -> SplitStems:
     return stems
 
 
+def layer_stems(stems: list[Stem]) -> list[Stem]:
+    """Lay another stem of its class under each, as in a conversation or an ensemble. Some music also gets a beat."""
+    rng = np.random.default_rng(0)
+    layered = []
+    for class_stems in group_by_class(stems):
+        for index, stem in enumerate(class_stems):
+            layers = [stem, class_stems[rng.integers(len(class_stems))]]
+            if stem.label == "music" and index % 2:
+                layers += [_create_simulated_stem(label, index) for label in ("knock", "click")]
+            mixture = Mixture(tuple(StemPlacement(layer, True, rng.uniform(-8, 0), rng.random()) for layer in layers))
+            layered.append(Stem(f"{stem.name}-layered", stem.label, stem.source, mixture.render_audio))
+    return layered
+
+
 def _add_speech_and_music(row: Dataset) -> Dataset:
     """Add speech and music to a dataset's training stems. Its validation and test mixtures stay the same."""
 
     def load_stems() -> SplitStems:
         stems = row.load_stems()
-        return stems | {"train": stems["train"] + load_speech_music_stems()["train"]}
+        added = load_speech_music_stems()["train"]
+        return stems | {"train": stems["train"] + added + layer_stems(added)}
 
     return Dataset(load_stems, downloads=(*row.downloads, "speech-music"))
 
