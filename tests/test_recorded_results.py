@@ -31,7 +31,7 @@ def test_the_recorded_probe_table_holds_the_tables_of_its_cells():
     directory = get_recorded_directory("studies/balancing")
     expected = load_cells(directory).read_table("table").sort_values(SCENE_COLUMNS, kind="stable", ignore_index=True)
     pd.testing.assert_frame_equal(pd.read_csv(directory / "probe.csv"), expected)
-    assert expected.groupby([*SCENE_COLUMNS, "method"]).seed.nunique().tolist() == [8] * (8 * 4)
+    assert expected.groupby([*SCENE_COLUMNS, "method"]).seed.nunique().tolist() == [8] * (8 * 5)
 
 
 def test_the_shipped_counters_have_the_recorded_calibrations():

@@ -237,9 +237,9 @@ if "b-DCCA" in selected:
     figures.draw_batches(first_batches, title=f"The accelerometers in one batch of each sampler: {title}")
 
 # %% [markdown]
-# DCCA's bars are the sizes of the bins, and b-DCCA's are level over the bins that hold a clip. Its batch has more
-# calls, and blank stripes where SpecAugment masked a clip. The paper credits its gain to the higher entropy of vocal
-# and silent frames in such a batch. That is 1 bit if half of the frames are vocal.
+# DCCA's bars are the sizes of the bins, and b-DCCA's are level over the bins that hold a clip. Its batches hold
+# more calls, and blank stripes where SpecAugment masked a clip. The paper credits its gain to the higher entropy of
+# vocal and silent frames in such a batch. Here is the mean over 1,000 batches; half vocal would give 1 bit.
 
 
 # %%
@@ -321,11 +321,10 @@ for method in ("DCCA", "b-DCCA"):
 
 # %%
 recorded_runs = results.load_study("balancing-detector")
-curves = recorded_runs.read_table("training", "seed", "wing_flaps").query("wing_flaps")
-figures.draw_encoder_curves(curves, title=f"Recorded: {recorded_runs.caption}")
+figures.draw_encoder_curves(recorded_runs.read_table("training", "seed"), title=f"Recorded: {recorded_runs.caption}")
 
 # %% [markdown]
-# The correlation rises in every run, and the probe's score does not follow it.
+# The correlation rises in every run, while the probe's score mostly falls or stays low.
 # [06_when_it_helps](06_when_it_helps.ipynb) shows what the encoders learn instead.
 #
 # ### Steps 9 and 10: embed the labelled audio
@@ -339,7 +338,8 @@ if "b-DCCA" in encoders:
     figures.draw_embedding(example_clip, embedding, title=f"b-DCCA on the same clip: {title}")
 
 # %% [markdown]
-# Dark is a high output. The detector has to tell the calls from the wing flaps by these 50 rows alone.
+# Dark is a high output. The microphone's noise is gone from most rows, as the accelerometers do not share it. In the
+# simulator the rows respond to the louder calls, and most of all to a wing flap. The softest calls are lost.
 #
 # ## Detection from the embedding
 #
@@ -361,12 +361,14 @@ for method in encoders:
 # ### Two other remedies for rare calls
 #
 # **fb-DCCA** balances frames, not clips. Even a clip of the top bin is mostly silence, and drawing the few such clips
-# often discards most of the audio. So fb-DCCA draws clips uniformly, and weights each frame in the means and
-# covariances of the loss. With $\bar y$ the batch's mean of the teacher's probabilities,
+# often discards most of the audio. So fb-DCCA draws clips uniformly, and weights the frames in the means and
+# covariances of the loss. It takes the first 30 frames of a batch that the teacher calls vocal. If those are a fraction
+# $q$ of the batch, each gets the weight
 #
-# $$w_t = (1 - \hat y^a_t) + \hat y^a_t \min\left(\frac{1 - \bar y}{\bar y}, 99\right),$$
+# $$w = \min\left(\frac{1 - q}{q}, 99\right),$$
 #
-# so the vocal frames carry half of the weight, unless that takes over 99 times a silent frame's.
+# and every other frame gets 1. In a batch of eight clips, 30 frames thus carry half of the weight. Spread over all the
+# vocal frames, that weight is too thin where calls are common, and the encoders learn the wing flaps again.
 
 # %% tags=["definition"]
 WEIGHTED_FRAME_COUNT = 30
@@ -374,12 +376,11 @@ MAX_VOCAL_WEIGHT = 99
 
 
 def compute_frame_weights(probability):
-    """Map the teacher's probability for each frame of a batch to w."""
+    """Map the teacher's probability for each frame of a batch to its weight."""
     is_vocal = probability > TEACHER_THRESHOLD
     is_weighted = is_vocal & (is_vocal.cumsum(0) <= WEIGHTED_FRAME_COUNT)
-    vocal_fraction = is_weighted.float().mean()
-    vocal_weight = ((1 - vocal_fraction) / vocal_fraction).clamp(1, MAX_VOCAL_WEIGHT)
-    return torch.where(is_weighted, vocal_weight, 1)
+    q = is_weighted.float().mean()
+    return torch.where(is_weighted, ((1 - q) / q).clamp(1, MAX_VOCAL_WEIGHT), 1)
 
 
 def compute_frame_balanced_loss(pair, sampler, clip_count, logits):

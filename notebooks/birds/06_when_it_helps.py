@@ -17,25 +17,23 @@
 # %% [markdown]
 # # When does balancing help?
 #
-# Balancing helps where calls are rare and both sensors share a louder sound, which plain DCCA learns instead of the
-# calls. Under a linear probe, balancing clips, as the paper does, succeeds in about half of the simulated runs.
-# Balancing frames, our fb-DCCA, succeeds in every run with up to 8% of calls, but mostly fails at 16%. Without such a
-# sound there is little to gain, and b-DCCA can do harm. With the full detector, only fb-DCCA's gain over DCCA remains,
-# no embedding beats the spectrogram on average, and training directly on the teacher's labels is best.
+# **It helps where both sensors share a sound that is louder than the calls, and reliably only if it balances frames.**
+# In a simulated cage with such a sound, plain DCCA learns it and loses the calls in two runs of three. Balancing clips,
+# as the paper does, still fails in half of the runs. Balancing frames, our fb-DCCA, fails in none, though its embedding
+# gives no better detector there than the spectrogram. Without such a sound there is little to gain, and b-DCCA can do
+# harm.
 #
 # **Reads** recorded runs on the simulated cage, on the real `finch-pairs` (Gu et al., Apache-2.0) and on scenes
 # constructed from it. **Writes** nothing. **Next:** [07_beyond](07_beyond.ipynb). The text describes the recorded runs.
 
 # %% tags=["parameters"]
-run_dir = ""  # the runs of `make sweeps`; empty: the recorded ones
-table_dir = ""  # Table 1's runs; empty: the recorded ones
-map_dir = ""  # the runs of the grid "balancing"; empty: the recorded ones
+run_dir = ""  # the runs of the grid "when-it-helps", which compares splits; empty: the recorded ones
+table_dir = ""  # the same for Table 1
+map_dir = ""  # the same for "balancing"
 detector_dir = ""  # the same for "balancing-detector"
 constructed_dir = ""  # the same for "balancing-constructed"
 
 # %%
-import math
-
 import matplotlib.pyplot as plt
 import pandas as pd
 import seaborn as sns
@@ -43,200 +41,168 @@ import seaborn as sns
 from earmark_studies import plots
 from earmark_studies.birds import results
 from earmark_studies.birds.methods import METHODS, get_palette, sort_methods
-from earmark_studies.birds.results import SCENE_COLUMNS, load_cells
+from earmark_studies.birds.results import SCENE_COLUMNS
 from earmark_studies.parameters import check_parameters
-from earmark_studies.runs import get_recorded_directory, open_runs
 
-# %%
 check_parameters(globals(), run_dir=str, table_dir=str, map_dir=str, detector_dir=str, constructed_dir=str)
 plots.use_style()
-ENCODER_METHODS = ("DCCA", "b-DCCA", "fb-DCCA")
-cells = load_cells(map_dir or get_recorded_directory("studies/balancing"))
-probe = cells.read_table("table").sort_values(SCENE_COLUMNS, kind="stable")
+palette = get_palette(METHODS)
 
 # %% [markdown]
 # ## The map
 #
-# Two things vary: how much of the time the birds vocalize, and whether they flap their wings, which is a louder sound
-# that both sensors share. The grid was fixed before it was run. Each encoder takes 600 steps on 30 unlabelled minutes,
-# with bins and weights from the teacher, DCRNN* ([balancing_cell](../batch/balancing_cell.ipynb)).
+# Two things vary in the simulated cage: how much of the time the birds vocalize, and whether they
+# [flap their wings](01_data.ipynb#Look-and-listen). In each cell, every seed has its own 30 unlabelled minutes and its
+# own teacher, and each encoder takes 600 steps ([balancing_cell](../batch/balancing_cell.ipynb)).
 #
-# The score is the average precision of a linear probe on the last step's embedding. An encoder is only useful if it
-# beats the same probe on the spectrogram, the dashed line. Each dot is a seed, and each bar the median.
+# The score is the average precision of a linear probe on the last step's embedding. From it we subtract the same
+# probe's score on that seed's spectrogram, so an encoder is useful only above the dashed line.
 
 
 # %%
-def draw_seeds(ax, rows, score, baseline):
-    """Draw a dot for each seed of each method, and a line at the median of the method `baseline`."""
-    ax.axhline(rows[rows.method == baseline][score].median(), color="0.4", linestyle="--", linewidth=1)
-    rows = rows[rows.method.isin(METHODS)]
-    axes = {"x": "method", "y": score, "order": sort_methods(rows.method), "ax": ax}
-    sns.swarmplot(rows, hue="method", palette=get_palette(METHODS), size=4, legend=False, warn_thresh=1, **axes)
-    median_style = {"marker": "_", "markersize": 22, "markeredgewidth": 1.5, "linestyle": "none", "color": "black"}
-    sns.pointplot(rows, estimator="median", errorbar=None, **median_style, **axes)
-    ax.tick_params(axis="x", labelsize=8)
-    ax.set(xlabel="", ylabel=score.replace("_", " ").capitalize(), ylim=(0, 1))
-
-
-# %%
-def draw_cells(scores, title, score="average_precision", baseline="spectrogram", shared_sound="wing flaps"):
-    """Draw a panel for each cell, starting with those that have the shared sound."""
-    scenes = scores.sort_values(SCENE_COLUMNS[::-1], ascending=[False, True]).groupby(SCENE_COLUMNS, sort=False)
-    row_count = scores.wing_flaps.nunique() if len(scenes) > 3 else 1
-    column_count = math.ceil(len(scenes) / row_count)
-    fig, axes = plt.subplots(row_count, column_count, figsize=(12, 0.6 + 2.8 * row_count), sharey=True, squeeze=False)
-    for ax, ((vocal_percent, wing_flaps), rows) in zip(axes.flat, scenes, strict=False):
-        draw_seeds(ax, rows, score, baseline)
-        ax.set_title(f"{vocal_percent}% vocal, {'with' if wing_flaps else 'no'} {shared_sound}")
-    fig.suptitle(title)
+def draw_cells(cells, shared_sound="wing flaps"):
+    """Draw a panel with and one without the shared sound, with a dot for each seed."""
+    scores = results.pivot_seeds(cells.read_table("table"), *SCENE_COLUMNS, score="average_precision")
+    gains = scores.drop(columns="spectrogram").sub(scores.spectrogram, axis=0).stack().rename("gain").reset_index()
+    fig, axes = plt.subplots(1, 2, figsize=(11, 4), sharey=True)
+    for ax, has_sound in zip(axes, [True, False], strict=True):
+        style = {"x": "vocal_percent", "y": "gain", "hue": "method", "palette": palette, "dodge": True, "size": 4}
+        sns.swarmplot(gains[gains.wing_flaps == has_sound], legend=not has_sound, warn_thresh=1, ax=ax, **style)
+        ax.axhline(0, color="0.4", linestyle="--", linewidth=1)
+        ax.set(xlabel="Vocal time (%)", ylabel="Average precision minus the spectrogram's")
+        ax.set_title(f"{'With' if has_sound else 'Without'} {shared_sound}")
+    fig.suptitle(f"One dot a seed: {cells.caption}")
     plt.show()
 
 
-draw_cells(probe, f"The linear probe: {cells.caption}")
-
-
-# %%
-def summarize_cells(scores):
-    """Return each cell's medians, and the number of seeds that beat the spectrogram."""
-    by_seed = scores.pivot(index=[*SCENE_COLUMNS, "seed"], columns="method", values="average_precision")
-    beats_spectrogram = by_seed[list(ENCODER_METHODS)].gt(by_seed.spectrogram, axis=0)
-    medians = by_seed[["spectrogram", *ENCODER_METHODS]].groupby(SCENE_COLUMNS).median().round(2)
-    win_counts = beats_spectrogram.groupby(SCENE_COLUMNS).sum()
-    return pd.concat({"median": medians, "seeds over the spectrogram": win_counts}, axis=1)
-
-
-summarize_cells(probe)
+cells = results.load_cells(map_dir)
+draw_cells(cells)
 
 # %% [markdown]
-# These are the mean differences, seed by seed, with their 95% intervals.
+# **With wing flaps**, a run of DCCA or b-DCCA either finds the calls or loses them, so the number of successes says
+# more than a mean. **Without them**, DCCA always succeeds. Keeping the best checkpoint on validation audio, as
+# [03_dcca_vs_bdcca](03_dcca_vs_bdcca.ipynb) does, changes little for the paper's two methods.
+
 
 # %%
-pairs = [("b-DCCA", "DCCA"), ("fb-DCCA", "DCCA"), ("fb-DCCA", "b-DCCA")]
-results.compare_methods(probe, "average_precision", SCENE_COLUMNS, pairs)
+def count_successes(curves):
+    scores = curves.groupby([*SCENE_COLUMNS, "method", "seed"]).test.mean().unstack("method")
+    is_success = scores.gt(scores.pop("spectrogram"), axis=0).groupby("wing_flaps")
+    return is_success.sum()[sort_methods(scores)].assign(of=is_success.size())
+
+
+curves = cells.read_table("curves", *SCENE_COLUMNS)
+run_curves = curves.groupby([*SCENE_COLUMNS, "method", "seed", "fold"])
+checkpoints = {"last step": run_curves.step.idxmax(), "best checkpoint": run_curves.validation.idxmax()}
+print("Runs that beat the spectrogram")
+pd.concat({name: count_successes(curves.loc[indices]) for name, indices in checkpoints.items()})
 
 # %% [markdown]
-# **Without wing flaps**, DCCA and fb-DCCA beat the spectrogram in every run, and are close. b-DCCA does harm in two
-# cells; at 8% it ends under the spectrogram for every seed. **With them**, a run either succeeds or fails outright, so
-# the number of successes says more than a mean or a median. DCCA succeeds more often as calls get more common, and
-# b-DCCA in about half of the runs throughout. A cell's seeds share their audio and their teacher, and so their bins.
-#
-# **fb-DCCA is not safe everywhere.** It never fails with up to 8% of calls, but at 16% it has the fewest successes of
-# the three, though eight seeds cannot separate them there. We have not found the cause.
-#
-# ### Would stopping earlier be enough?
-#
-# The probe was fitted every 150 steps. Here each run keeps the checkpoint with the best validation score, as
-# [03_dcca_vs_bdcca](03_dcca_vs_bdcca.ipynb) does, and is scored on the same test audio.
-
+# These are the mean differences in each cell, seed by seed, with their 95% intervals.
 
 # %%
-def select_checkpoints(runs):
-    curves = runs.read_table("curves", *SCENE_COLUMNS)
-    run_key = [*SCENE_COLUMNS, "method", "seed"]
-    best_checks = curves.loc[curves.groupby([*run_key, "fold"]).validation.idxmax()]
-    return best_checks.groupby(run_key).test.mean().rename("average_precision").reset_index()
-
-
-summarize_cells(select_checkpoints(cells))
+probe = cells.read_table("table").sort_values(SCENE_COLUMNS[::-1], ascending=[False, True])
+pairs = [("b-DCCA", "DCCA"), ("fb-DCCA", "DCCA"), ("fb-DCCA", "DCCA-top5")]
+results.compare_methods(probe, "average_precision", SCENE_COLUMNS[::-1], pairs)
 
 # %% [markdown]
-# With wing flaps, stopping earlier makes DCCA's failures less severe, but adds successes only at 2%, where its median
-# just reaches the spectrogram. The other two gain no success. Without flaps, it removes part of b-DCCA's harm.
+# With flaps, b-DCCA's gain over DCCA excludes zero in one cell of four, and fb-DCCA's in all of them. DCCA-top5 needs
+# no teacher, and without flaps it does as well as fb-DCCA. With them it is behind in every cell, though at 2% it beats
+# the spectrogram for every seed.
 #
-# ## The mechanism
+# ## Why DCCA loses the calls
 #
-# Every canonical component counts once in the loss, whatever it responds to. We take the cell with the rarest calls and
-# wing flaps: its worst run, and the best run of each kind of balancing. Each component has a root mean square of 1 over
-# all test frames; the lines show it in the frames of a call, of a flap and of neither.
+# The loss counts each of its 50 canonical components once, whatever it responds to. Here are those of one seed, with
+# the rarest calls and wing flaps. Each component has a root mean square of 1 over all test frames, and the lines show
+# it in the frames of a call, of a flap and of neither.
 
 # %%
-hardest_cell = "wing_flaps and vocal_percent == vocal_percent.min()"
-responses = cells.read_table("components", *SCENE_COLUMNS).query(hardest_cell)
-run_scores = probe.query(hardest_cell).query("method != 'spectrogram'").set_index(["method", "seed"]).average_precision
+responses = cells.read_table("components", *SCENE_COLUMNS)
+responses = responses.query("wing_flaps and vocal_percent == vocal_percent.min()")
 sounds = {"call": "C3", "wing_flap": "C0", "background": "0.6"}
-
-
-def draw_components(ax, method, seed):
-    rows = responses[(responses.method == method) & (responses.seed == seed)].set_index("component")
-    sns.lineplot(rows[list(sounds)], palette=sounds, dashes=False, marker="o", markersize=4, ax=ax)
-    ax.set(xlabel="Canonical component, by correlation", ylabel="Root mean square", ylim=(0, 8))
-    ax.set_title(f"{method}, seed {seed}\nAverage precision {run_scores[method, seed]:.2f}")
-
-
-# %%
-fig, (*run_axes, right) = plt.subplots(1, 4, figsize=(14, 3.6))
-shown_runs = [run_scores.idxmin(), *run_scores.groupby("method").idxmax()[["b-DCCA", "fb-DCCA"]]]
-for ax, run in zip(run_axes, shown_runs, strict=True):
-    draw_components(ax, *run)
-call_response = responses.groupby(["method", "seed"]).call.max()
-points = pd.concat([call_response, run_scores], axis=1).reset_index()
-sns.scatterplot(points, x="call", y="average_precision", hue="method", palette=get_palette(METHODS), ax=right)
-right.set(xlabel="Strongest component's response to calls", ylabel="Average precision", title="Every run of the cell")
+fig, axes = plt.subplots(1, 3, figsize=(11, 3.4), sharey=True)
+for ax, method in zip(axes, ["DCCA", "b-DCCA", "fb-DCCA"], strict=True):
+    rows = responses.query("method == @method and seed == seed.min()").set_index("component")
+    sns.lineplot(rows[list(sounds)], palette=sounds, dashes=False, legend=ax is axes[-1], ax=ax)
+    ax.set(title=method, xlabel="Canonical component, by correlation", ylabel="Root mean square")
+sns.move_legend(ax, "upper left", bbox_to_anchor=(1, 1))
 fig.suptitle(f"What the components respond to: {cells.caption}")
 plt.show()
 
 # %%
-print("Components that respond more to calls than to wing flaps")
-responses.assign(is_call=responses.call > responses.wing_flap).groupby(["method", "seed"]).is_call.sum().unstack()
+print("Components that respond more to calls than to wing flaps, over all seeds of that cell")
+call_counts = (responses.call > responses.wing_flap).groupby([responses.method, responses.seed]).sum()
+call_counts.groupby("method").agg(["min", "max"]).loc[sort_methods(responses.method)]
 
 # %% [markdown]
-# In the failed run, all 50 components describe wing flaps. A successful b-DCCA run has about one that responds strongly
-# to calls. That is enough for the probe, and the runs without one fail (right). In every fb-DCCA run, over half of the
-# components respond more to calls than to flaps, though the most correlated ones still describe the flaps.
+# Under DCCA and b-DCCA the flaps take every component, or all but one. Whether the calls survive then rests on that
+# one. fb-DCCA gives them about half.
+#
+# ## Why b-DCCA can do harm
+#
+# The top bins of Eq. 4 often hold one or two clips, yet each bin supplies an equal share of the draws. If clip $i$ is
+# drawn with probability $p_i$, the encoders in effect train on $1 / \sum_i p_i^2$ clips. For DCCA that is all 450.
+
+# %%
+if "effective_clips" in cells.read_table("teacher"):  # runs of earmark 0.2.0 do not record it
+    teachers = cells.read_table("teacher", *SCENE_COLUMNS, "seed").query("not wing_flaps")
+    by_seed = results.pivot_seeds(probe, *SCENE_COLUMNS, score="average_precision")
+    points = teachers.join((by_seed["b-DCCA"] - by_seed.DCCA).rename("gain"), on=[*SCENE_COLUMNS, "seed"])
+    ax = sns.scatterplot(
+        points,
+        x="effective_clips",
+        y="gain",
+        style="vocal_percent",
+        color=palette["b-DCCA"],
+    )
+    ax.axhline(0, color="0.4", linestyle="--", linewidth=1)
+    ax.set(xlabel="b-DCCA's effective clip count", ylabel="Average precision minus DCCA's")
+    ax.set_title(f"Without wing flaps, one dot a seed: {cells.caption}")
+    ax.legend(title="Vocal time (%)")
+    print(f"Rank correlation: {points.effective_clips.corr(points.gain, method='spearman'):.1f}")
+
+# %% [markdown]
+# The harm goes with a low count. That count is a property of one draw of the audio as much as of the cell: a single
+# very vocal clip raises $M$, and leaves the bins below it nearly empty.
 #
 # ## With the full detector
 #
-# A linear probe may miss what a DCRNN can find. So we repeat the cells where b-DCCA gains and loses the most on average
-# (2% with wing flaps, 8% without), and the first of them without the flaps. The detector and the frame F1 are those of
-# [03_dcca_vs_bdcca](03_dcca_vs_bdcca.ipynb), where an encoder keeps its best checkpoint on validation audio. The dashed
-# line is the DCRNN on the spectrogram. The control `teacher-labels` is that network, also trained on the teacher's
-# labels for the unlabelled audio, with no CCA. It takes as many steps as an encoder and its detector together, which is
-# more than the plain DCRNN takes. The table has the means over three seeds.
+# A linear probe may miss what a DCRNN can find. So we repeat the cell with 2% of calls and wing flaps in
+# [03_dcca_vs_bdcca](03_dcca_vs_bdcca.ipynb), and score by frame F1. The same cell tests the paper's free choices and
+# its future work: the number of bins $B$, the mapping, and the end-to-end model. These seeds share one draw of the
+# audio, and each trains its own teacher.
 
 # %%
-detector_runs = open_runs(detector_dir or get_recorded_directory("studies/balancing-detector"), "birds")
-detector_scores = detector_runs.read_table("table", *SCENE_COLUMNS)
-draw_cells(detector_scores, f"The DCRNN: {detector_runs.caption}", score="f1", baseline="DCRNN")
-detector_scores.pivot_table(index=SCENE_COLUMNS, columns="method", values="f1", sort=False).round(2)
+detector_scores = results.load_detector_scores(detector_dir)
+_, ax = plt.subplots(figsize=(8, 4.4))
+style = {"x": "f1", "y": "method", "order": sort_methods(detector_scores.method), "hue": "method", "legend": False}
+sns.swarmplot(
+    detector_scores, palette=get_palette(detector_scores.method), size=4, linewidth=0.4, warn_thresh=1, **style
+)
+ax.axvline(detector_scores.query("method == 'DCRNN'").f1.mean(), color="0.4", linestyle="--", linewidth=1)
+ax.set(xlabel="Frame F1", ylabel="", title="Simulated, 2% vocal with wing flaps. Dashed: the DCRNN's mean")
+plt.show()
+
+# %%
+results.summarize_detectors(detector_scores)
 
 # %% [markdown]
-# **The control beats all three embeddings in every run**, and none of them reaches the plain DCRNN's mean. So beating
-# the spectrogram under a linear probe does not imply a better detector. With wing flaps, fb-DCCA has the highest mean
-# of the three, but b-DCCA's gain does not reappear, and without flaps little of its loss does. Three seeds are few for
-# runs that can fail outright.
+# fb-DCCA, DCCA-top5 and the end-to-end model never fail here, but **none of them beats the DCRNN on the spectrogram**.
+# Nor does `teacher-labels`, which fails twice with calls this rare. b-DCCA fails in most runs. Three bins do better
+# than ten, but no $B$ or mapping brings it ahead of DCCA. With an untrained encoder, the detector fails every time.
 #
-# ## On real sound, in a constructed scene
+# ## On real sound
 #
-# The two 2% cells, **constructed** from `finch-pairs` with its noisy microphone. Each recording is lengthened with
-# its own quiet stretches until calls are as rare, and ESC-10 transients (Piczak, CC BY 3.0) are added to both sensors
-# in place of the wing flaps. Each dot is a seed's mean over the two folds.
+# `finch-pairs` has about 11% of calls, no added transients, and only 200 s of unlabelled audio. These are the
+# differences in frame F1 among the runs of [04_table](04_table.ipynb).
 
 # %%
-constructed_cells = load_cells(constructed_dir or get_recorded_directory("studies/balancing-constructed"))
-constructed_scores = constructed_cells.read_table("table")
-draw_cells(constructed_scores, f"The linear probe: {constructed_cells.caption}", shared_sound="transients")
-summarize_cells(constructed_scores)
-
-# %%
-results.compare_methods(constructed_scores, "average_precision", SCENE_COLUMNS, pairs)
-
-# %% [markdown]
-# The gain holds on real sound: with the transients both kinds of balancing are ahead of DCCA, and without them neither
-# is. It is smaller than in the simulator, as DCCA does not fail outright here, and b-DCCA does no harm.
-#
-# ## On the real recordings as they are
-#
-# These are the differences in frame F1 among the runs of [04_table](04_table.ipynb), with 200 s of unlabelled audio.
-
-# %%
-table_runs = results.load_runs(table_dir or get_recorded_directory("birds/finch-pairs"))
-table_scores = results.compute_frame_scores(table_runs.read_table("counts", "condition", "seed"))
+table_runs = results.load_table1(table_dir)
 print(f"Means over seeds, with 95% intervals: {table_runs.caption}")
-results.compare_methods(table_scores, "f1", ["condition"], pairs)
+results.compare_methods(table_runs.read_table("table"), "f1", ["condition"], pairs)
 
 # %% [markdown]
-# These recordings have about 11% of calls, no added transients, and little unlabelled audio. Neither kind of balancing
-# is reliably ahead of plain DCCA in them.
+# Neither kind of balancing is reliably ahead of plain DCCA there.
 #
 # ## Copying before a random split
 #
@@ -247,7 +213,7 @@ results.compare_methods(table_scores, "f1", ["condition"], pairs)
 # row scores the split by time with the same clips counted 25 times.
 
 # %%
-runs = open_runs(run_dir or get_recorded_directory("studies/when-it-helps"), "birds")
+runs = results.load_study("when-it-helps", run_dir)
 counts = runs.read_table("counts", "split", "seed").query("chosen == 1 and method == 'DCRNN'")
 clip_key = ["seed", "recording", "start_s"]
 reweighted = counts.query("split == 'copied'")[clip_key].merge(counts.query("split == 'time'"), on=clip_key)

@@ -21,12 +21,13 @@ def seed_torch():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize(("vocal_count", "expected"), [(0, 1), (1, 99), (20, 49), (500, 1), (1000, 1)])
-def test_vocal_frames_carry_half_of_the_weight_up_to_99_each(vocal_count, expected):
-    probability = (torch.arange(1000) < vocal_count).float()
-    weights = load_definitions().compute_frame_weights(probability)
-    assert weights[0] == pytest.approx(expected)
-    assert weights[-1] == 1
+@pytest.mark.parametrize(("vocal_count", "expected"), [(0, []), (1, [99]), (12, [49] * 12), (200, [19] * 30)])
+def test_the_first_30_vocal_frames_carry_half_of_the_weight_up_to_99_each(vocal_count, expected):
+    probability = torch.full((600,), 0.55)
+    probability[::3][:vocal_count] = 0.65
+    expected_weights = torch.ones(600)
+    expected_weights[::3][: len(expected)] = torch.tensor(expected)
+    torch.testing.assert_close(load_definitions().compute_frame_weights(probability), expected_weights)
 
 
 def test_the_frame_weights_raise_the_correlation_of_a_rare_call():
@@ -65,8 +66,8 @@ def test_lengthening_keeps_every_call_and_its_label(recording):
         assert np.array_equal(
             recording.accelerometers[:, start:stop], longer.accelerometers[:, new_start:][:, : stop - start]
         )
-    shares = [constructed.compute_vocal_share([item]) for item in (recording, longer)]
-    assert shares[1] == pytest.approx(shares[0] / 4, rel=0.05)
+    fractions = [constructed.compute_vocal_fraction([item]) for item in (recording, longer)]
+    assert fractions[1] == pytest.approx(fractions[0] / 4, rel=0.05)
 
 
 def test_a_transient_reaches_both_sensors_at_once(recording):

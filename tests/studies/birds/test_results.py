@@ -94,7 +94,9 @@ def test_a_revised_method_is_not_pooled_with_its_earlier_runs_but_the_other_meth
         results.load_runs(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["equal-examples", "when-it-helps"])
+@pytest.mark.parametrize(
+    "name", ["balancing", "balancing-detector", "free-choices", "unlabelled-audio", "equal-examples", "when-it-helps"]
+)
 def test_each_named_grid_is_recorded_with_one_run_for_each_job(name, tmp_path, monkeypatch):
     directory = shutil.copytree(get_recorded_directory(f"studies/{name}"), tmp_path / name)
     monkeypatch.setattr(cluster, "connect_client", lambda *_: pytest.fail("A job has no recorded run"))

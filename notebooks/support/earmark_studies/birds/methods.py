@@ -39,7 +39,7 @@ METHODS = {
         "#029e73", requires=PAIRED_CLIPS, uses_teacher=True, is_loadable=True, published=(0.98, 0.72, 0.83)
     ),
     "fb-DCCA": Method("#d55e00", requires=PAIRED_CLIPS, uses_teacher=True, is_loadable=True, revision=2),
-    "DCCA-top5": Method("#8c510a", requires=PAIRED_CLIPS, is_loadable=True),
+    "DCCA-top5": Method("#882255", requires=PAIRED_CLIPS, is_loadable=True),
     "teacher-labels": Method("#bcbd22", requires=PAIRED_CLIPS, uses_teacher=True, is_loadable=True, revision=2),
     "untrained": Method("#ca9161", requires=PAIRED_CLIPS, is_loadable=True),
     "end-to-end": Method("#cc78bc", requires=PAIRED_CLIPS, uses_teacher=True),

@@ -70,11 +70,6 @@ def load_runs(run_dir: str | Path) -> LabelledRuns:
     return runs
 
 
-def load_study(name: str, directory: str | Path = "") -> Runs:
-    """Open the runs of a named grid: those in `directory`, or the recorded ones if it is empty."""
-    return open_runs(directory or get_recorded_directory(f"studies/{name}"), "birds")
-
-
 def _format_suffixes(descriptions: Mapping[Path, Mapping[str, Any]]) -> dict[Path, str]:
     assignments: dict[Path, list[str]] = {directory: [] for directory in descriptions}
     for option, default in (OPTIONS | {"ignore": ""}).items():
@@ -202,7 +197,7 @@ def compare_methods(
     scores: pd.DataFrame, score: str, by: Sequence[str], pairs: Iterable[tuple[str, str]]
 ) -> pd.DataFrame:
     """Describe the differences in `score`, seed by seed: a row for each group, and a column for each pair present."""
-    by_seed = scores.pivot(index=[*by, "seed"], columns="method", values=score)
+    by_seed = pivot_seeds(scores, *by, score=score)
     differences = {
         f"{first} minus {second}": by_seed[first] - by_seed[second]
         for first, second in pairs
@@ -282,9 +277,19 @@ def _format_events(bounds: np.ndarray) -> EventList:
     return [{"event_label": "call", "onset": onset, "offset": offset} for onset, offset in bounds.tolist()]
 
 
-def load_cells(run_dir: str | Path) -> Runs:
-    """Load the cells of the balancing map that are directly in `run_dir`. They must share their dataset and sizes."""
-    directory = Path(run_dir).expanduser()
+def load_study(name: str, run_dir: str | Path = "") -> Runs:
+    """Open the runs of a named grid of `03_dcca_vs_bdcca`: those in `run_dir`, or the recorded ones if it is empty."""
+    return open_runs(run_dir or get_recorded_directory(f"studies/{name}"), "birds")
+
+
+def load_table1(run_dir: str | Path = "") -> LabelledRuns:
+    """Load the runs in `run_dir`, or the recorded runs of Table 1 if it is empty."""
+    return load_runs(run_dir or get_recorded_directory("birds/finch-pairs"))
+
+
+def load_cells(run_dir: str | Path = "", name: str = "balancing") -> Runs:
+    """Load the runs of `balancing_cell` that are directly in `run_dir`; if it is empty, those of a recorded grid."""
+    directory = Path(run_dir or get_recorded_directory(f"studies/{name}")).expanduser()
     runs = Runs({path: run for path, run in find_runs(directory, "balancing").items() if path.parent == directory})
     if not runs.descriptions:
         raise FileNotFoundError(f"No finished cell of the balancing map in {directory}")
@@ -298,3 +303,105 @@ def write_probe_table(output_directory: Path) -> None:
     with lock_directory(output_directory):  # or a job could write a table that lacks another job's cell
         sorted_table = load_cells(output_directory).read_table("table").sort_values(SCENE_COLUMNS, kind="stable")
         write_atomically(output_directory / "probe.csv", format_csv(sorted_table).encode())
+
+
+def pivot_seeds(scores: pd.DataFrame, *by: str, score: str = "f1") -> pd.DataFrame:
+    """Return a column for each method, and a row for each value of `by` and seed."""
+    by_seed = scores.pivot(index=[*by, "seed"], columns="method", values=score)
+    return by_seed[sort_methods(by_seed)]
+
+
+def summarize_table1(runs: Runs) -> pd.DataFrame:
+    """Return each method's seed count, its mean F1 in each condition, and its costs."""
+    scores = sort_rows(runs.read_table("table"))
+    table = scores.pivot_table(index="method", columns="condition", values="f1", sort=False).round(2)
+    table.insert(0, "seeds", scores.groupby("method").seed.nunique())
+    return table.join(summarize_costs(runs))
+
+
+def load_scarce_label_scores() -> pd.DataFrame:
+    """Return the recorded scores at each `labelled_percent`. Those at 100 are Table 1's, for the same seeds."""
+    scores = load_study("scarce-labels").read_table("table", "labelled_percent")
+    full_scores = load_table1().read_table("table").merge(scores[["method", "condition", "seed"]].drop_duplicates())
+    scores = pd.concat([scores, full_scores.assign(labelled_percent=100)], ignore_index=True)
+    return scores[~scores.method.isin(["DCRNN*", "Otsu"])]
+
+
+def load_unlabelled_audio_scores() -> pd.DataFrame:
+    """Return the recorded scores at each `unlabelled_minutes`."""
+    return load_study("unlabelled-audio").read_table("table", "unlabelled_minutes")
+
+
+def summarize_trend(scores: pd.DataFrame, parameter: str) -> pd.DataFrame:
+    """Return each method's mean F1 at each value of a parameter."""
+    return pivot_seeds(scores, parameter).groupby(parameter).mean().T.round(2)
+
+
+def summarize_cells(scores: pd.DataFrame) -> pd.DataFrame:
+    """Format each cell's median average precision, with the number of seeds that beat their own spectrogram."""
+    by_seed = pivot_seeds(scores, "wing_flaps", "vocal_percent", score="average_precision")
+    cell_key = ["wing_flaps", "vocal_percent"]
+    table = by_seed.groupby(cell_key).median().map("{:.2f}".format)
+    win_counts = by_seed.gt(by_seed.spectrogram, axis=0).drop(columns="spectrogram").groupby(cell_key).sum()
+    table[win_counts.columns] += win_counts.map(" ({})".format)
+    table.insert(0, "spectrogram", table.pop("spectrogram"))
+    table.insert(0, "seeds", by_seed.groupby(cell_key).size())
+    return table.sort_index(ascending=[False, True])
+
+
+def load_detector_scores(run_dir: str | Path = "") -> pd.DataFrame:
+    """Return the full detector's scores at 2% with wing flaps: from `run_dir`, or recorded, with the free choices."""
+    tables = [load_study("balancing-detector", run_dir).read_table("table", *SCENE_COLUMNS)]
+    if not run_dir:
+        tables.append(load_runs(get_recorded_directory("studies/free-choices")).read_table("table", *SCENE_COLUMNS))
+    return pd.concat(tables, ignore_index=True).query("vocal_percent == 2 and wing_flaps")
+
+
+def summarize_detectors(scores: pd.DataFrame) -> pd.DataFrame:
+    """Return each method's mean F1 in one cell, and its paired differences from DCCA, b-DCCA and the DCRNN."""
+    by_seed = pivot_seeds(scores)
+    table = pd.DataFrame({"seeds": by_seed.count(), "f1": by_seed.mean().round(2)})
+    for baseline in ("DCCA", "b-DCCA", "DCRNN"):
+        differences = by_seed.drop(columns=baseline).sub(by_seed[baseline], axis=0)
+        table[f"minus {baseline}"] = differences.apply(describe_difference)
+    return table.fillna("")
+
+
+def evaluate_claims() -> pd.DataFrame:
+    """Test the paper's claims on the recorded runs. A claim holds if its difference is positive."""
+    table1 = load_table1()
+    f1_tables = {
+        f"real, {name}": pivot_seeds(rows)
+        for name, rows in sort_rows(table1.read_table("table")).groupby("condition", sort=False)
+    }
+    f1_tables["simulated, rare calls"] = pivot_seeds(load_study("balancing-detector").read_table("table"))
+    batches = table1.read_table("batches", "condition", "seed").query("condition == 'noisy'")
+    entropy = batches.pivot_table(index="seed", columns="method", values="entropy_bits")
+    scarce = pivot_seeds(load_scarce_label_scores(), "labelled_percent").loc[10]
+    by_minutes = pivot_seeds(load_unlabelled_audio_scores(), "unlabelled_minutes")["b-DCCA"]
+
+    def subtract_f1(first: str, second: str) -> dict[str, pd.Series]:
+        return {evidence: f1[first] - f1[second] for evidence, f1 in f1_tables.items()}
+
+    claims = {
+        "DCRNN* beats DCRNN": subtract_f1("DCRNN*", "DCRNN"),
+        "DCRNN beats DCCA": subtract_f1("DCRNN", "DCCA"),
+        "b-DCCA beats DCCA": subtract_f1("b-DCCA", "DCCA"),
+        "b-DCCA beats DCRNN": subtract_f1("b-DCCA", "DCRNN"),
+        "It does so if labels are scarce": {"real, noisy, 10% of labels": scarce["b-DCCA"] - scarce["DCRNN"]},
+        "More unlabelled audio helps it": {"simulated, 480 minus 8 minutes": by_minutes[480] - by_minutes[8]},
+        "Its batches have more entropy": {"real, in bits": entropy["b-DCCA"] - entropy["DCCA"]},
+    }
+    rows = [
+        (claim, evidence, values.count(), describe_difference(values), judge_difference(values))
+        for claim, differences in claims.items()
+        for evidence, values in differences.items()
+    ]
+    columns = ["claim", "evidence", "seeds", "difference (95% interval)", "verdict"]
+    return pd.DataFrame(rows, columns=columns).set_index(["claim", "evidence"])
+
+
+def judge_difference(differences: ArrayLike) -> str:
+    """Say whether the 95% interval of the mean lies above zero, below it, or neither."""
+    low, high = compute_t_interval(pd.Series(differences).dropna())
+    return "holds" if low > 0 else "reversed" if high < 0 else "undecided"

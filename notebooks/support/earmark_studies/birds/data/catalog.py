@@ -26,7 +26,7 @@ from earmark.validation import check_choice
 from earmark_studies.birds.data.cage_simulator import VOCAL_SHARE, simulate_cage
 from earmark_studies.birds.data.constructed import (
     add_transients,
-    compute_vocal_share,
+    compute_vocal_fraction,
     insert_quiet_stretches,
     load_transients,
 )
@@ -129,7 +129,7 @@ def plan_constructed_finch_pairs(request: DataRequest) -> DataPlan:
     """Plan `FINCH_FOLDS` with each span lengthened to `vocal_share`; with `wing_flaps`, add transients to it."""
     originals = load_finch_pairs()
     labelled = [originals[name].extract_span(*bounds_s) for fold in FINCH_FOLDS for name, *bounds_s in fold["test"]]
-    length_factor = compute_vocal_share(labelled) / request.vocal_share
+    length_factor = compute_vocal_fraction(labelled) / request.vocal_share
     recordings = {}
     for index, (span, esc10_folds) in enumerate(FINCH_TRANSIENT_FOLDS.items()):
         name, start_s, stop_s = span

@@ -28,8 +28,8 @@ SOURCE_RATE = 16_000  # of finch-pairs; a transient must not fill bands that the
 TRANSIENT_CLASSES = ("tick", "sneeze", "crackling")
 
 
-def compute_vocal_share(recordings: Sequence[Recording]) -> float:
-    """Return the share of the recordings' frames that are vocal."""
+def compute_vocal_fraction(recordings: Sequence[Recording]) -> float:
+    """Return the fraction of the recordings' frames that are vocal."""
     masks = [rasterize_events(recording.events, len(recording.mic) // HOP) for recording in recordings]
     return float(np.concatenate(masks).mean())
 
