@@ -15,7 +15,7 @@ from earmark_studies.polyphony.data.simulator import SOUNDS
 
 @pytest.fixture(scope="session")
 def radio_cages():
-    return [simulate_cage(str(number), 20, vocal_share=0.2) for number in (1, 2, 3, 4)]
+    return [simulate_cage(str(number), 20, vocal_fraction=0.2) for number in (1, 2, 3, 4)]
 
 
 @pytest.fixture

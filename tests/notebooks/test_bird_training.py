@@ -56,7 +56,7 @@ if "mine" in selected:
 
 
 def simulate_recording(name):
-    return simulate_cage(name, 24, vocal_share=0.2, mic_gain_db=15)
+    return simulate_cage(name, 24, vocal_fraction=0.2, mic_gain_db=15)
 
 
 def plan_aviary(request):

@@ -31,10 +31,10 @@ def short_schedules(monkeypatch):
     monkeypatch.setitem(FINE_TUNING_SCHEDULES, "quick", Schedule(2, 2, 1e-4))
 
 
-def write_cage_directory(directory, *, has_sensors, vocal_share):
+def write_cage_directory(directory, *, has_sensors, vocal_fraction):
     directory.mkdir()
     for name in ("=a", "b", "c", "unlabelled"):
-        cage = simulate_cage(name, 32, vocal_share=vocal_share, mic_gain_db=15)
+        cage = simulate_cage(name, 32, vocal_fraction=vocal_fraction, mic_gain_db=15)
         soundfile.write(directory / f"{name}.wav", cage.mic, SAMPLE_RATE, "FLOAT")
         if has_sensors:
             soundfile.write(directory / f"{name}_acc.wav", cage.accelerometers.T, SAMPLE_RATE, "FLOAT")
@@ -47,9 +47,9 @@ def run_on_cpu(name, **parameters):
     return run_in_process(name, device="cpu", **parameters)
 
 
-@pytest.mark.parametrize(("has_sensors", "vocal_share"), [(False, 0.02), (True, 0.1)])
-def test_detector_trains_on_a_directory_once_and_detect_takes_its_run(tmp_path, has_sensors, vocal_share):
-    directory = write_cage_directory(tmp_path / "my birds", has_sensors=has_sensors, vocal_share=vocal_share)
+@pytest.mark.parametrize(("has_sensors", "vocal_fraction"), [(False, 0.02), (True, 0.1)])
+def test_detector_trains_on_a_directory_once_and_detect_takes_its_run(tmp_path, has_sensors, vocal_fraction):
+    directory = write_cage_directory(tmp_path / "my birds", has_sensors=has_sensors, vocal_fraction=vocal_fraction)
     parameters = {"dataset": directory, "output_dir": tmp_path / "runs"}
     run_on_cpu("birds/07_beyond", **parameters)
     run = find_single_run(tmp_path / "runs", "birds")
@@ -86,7 +86,7 @@ def test_pretrained_weights_are_used_only_if_not_trained_on_the_test_audio(tmp_p
 
 
 def test_a_row_without_labels_does_not_depend_on_the_training_labels(tmp_path):
-    directory = write_cage_directory(tmp_path / "birds", has_sensors=True, vocal_share=0.1)
+    directory = write_cage_directory(tmp_path / "birds", has_sensors=True, vocal_fraction=0.1)
     tables = []
     for name in ("true", "wrong"):
         run_on_cpu("birds/07_beyond", dataset=directory, method="earmark-no-labels", output_dir=tmp_path / name)

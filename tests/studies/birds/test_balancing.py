@@ -56,7 +56,7 @@ def test_the_first_component_responds_to_the_shared_sound():
 
 @pytest.fixture(scope="module")
 def recording():
-    return simulate_cage("x", 10, vocal_share=0.2)
+    return simulate_cage("x", 10, vocal_fraction=0.2)
 
 
 def test_lengthening_keeps_every_call_and_its_label(recording):

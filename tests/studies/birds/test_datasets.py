@@ -89,7 +89,7 @@ def test_noise_is_seeded_and_at_its_level_on_the_microphone_alone(condition, snr
 
 @pytest.mark.parametrize("share", [0.02, 0.2])
 def test_the_simulator_is_as_vocal_as_asked(share):
-    assert simulate_cage("x", 300, vocal_share=share).events.eval("offset_s - onset_s").sum() / 300 == pytest.approx(
+    assert simulate_cage("x", 300, vocal_fraction=share).events.eval("offset_s - onset_s").sum() / 300 == pytest.approx(
         share, rel=0.3
     )
 

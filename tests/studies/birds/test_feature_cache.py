@@ -37,7 +37,7 @@ def writes(cache_directory, monkeypatch):
 
 
 def simulate(name="x"):
-    return simulate_cage(name, 2, vocal_share=0.3)
+    return simulate_cage(name, 2, vocal_fraction=0.3)
 
 
 def load_block(recording, features=compute_paper_features):

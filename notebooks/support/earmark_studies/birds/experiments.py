@@ -149,7 +149,7 @@ class PaperExperiment(TableExperiment):
             self.dataset,
             self.condition,
             self.sizes.minutes,
-            vocal_share=self.vocal_percent / 100,
+            vocal_fraction=self.vocal_percent / 100,
             ignore=split_labels(self.ignore),
             wing_flaps=self.wing_flaps,
         )
@@ -203,7 +203,7 @@ class BalancingExperiment(Experiment):
             self.dataset,
             MAP_CONDITIONS[self.dataset],
             self.sizes.minutes,
-            vocal_share=self.vocal_percent / 100,
+            vocal_fraction=self.vocal_percent / 100,
             wing_flaps=self.wing_flaps,
             audio_seed=self.seed,
         )

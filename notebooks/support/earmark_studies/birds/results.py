@@ -106,7 +106,7 @@ def load_test_blocks(description: Mapping[str, Any], *, download: bool) -> list[
         parameters["dataset"],
         parameters["condition"],
         description["settings"]["minutes"],
-        vocal_share=parameters["vocal_percent"] / 100,
+        vocal_fraction=parameters["vocal_percent"] / 100,
         wing_flaps=parameters["wing_flaps"],
         parts=["train", "test"] if is_shuffled else ["test"],
     )

@@ -16,7 +16,7 @@ from earmark.birds.features import BAND_HZ, HOP, MIN_POWER, SAMPLE_RATE, compute
 from earmark.birds.recordings import Recording
 from earmark.tensor_ops import compute_power
 
-VOCAL_SHARE = 0.08
+VOCAL_FRACTION = 0.08
 # The real microphone's noise floor: dB, relative to its lowest point, at some frequencies in Hz.
 MIC_FLOOR = {100: 20, 250: 15, 500: 11, 1000: 7, 2000: 2, 4000: 0, 6000: 1, 8000: 3, 10_000: 4, 12_000: -4}
 # Mean and deviation of a sound's level, in dB over white noise at the level of the sensor's floor.
@@ -26,22 +26,27 @@ FLAPS_PER_S, RADIO_BURSTS_PER_S = 0.12, 0.06
 
 
 def simulate_cage(
-    name: str, duration_s: float, *, vocal_share: float = VOCAL_SHARE, mic_gain_db: float = 0, wing_flaps: bool = True
+    name: str,
+    duration_s: float,
+    *,
+    vocal_fraction: float = VOCAL_FRACTION,
+    mic_gain_db: float = 0,
+    wing_flaps: bool = True,
 ) -> Recording:
-    """A recording in which the birds vocalize for about `vocal_share` of the time. The name is its seed.
+    """A recording in which the birds vocalize for about `vocal_fraction` of the time. The name is its seed.
 
     `mic_gain_db` lifts the calls over the microphone's noise, as a better microphone would. Without `wing_flaps`,
     the calls and the noise are the same.
     """
-    if not 0 < vocal_share <= 0.4:
-        raise ValueError(f"vocal_share must be over 0 and at most 0.4, not {vocal_share}")
+    if not 0 < vocal_fraction <= 0.4:
+        raise ValueError(f"vocal_fraction must be over 0 and at most 0.4, not {vocal_fraction}")
     rng = np.random.default_rng([1, *name.encode()])
     size = round(duration_s * SAMPLE_RATE)
     floor_db = np.interp(fft.rfftfreq(size, 1 / SAMPLE_RATE), list(MIC_FLOOR), list(MIC_FLOOR.values()))
     mic = fft.irfft(fft.rfft(rng.standard_normal(size, np.float32)) * np.float32(10) ** (floor_db / 20), size)
     accelerometers = rng.standard_normal((2, size), np.float32)
     events = []
-    for onset_s, length_s, bird in _generate_syllables(rng, duration_s, vocal_share):
+    for onset_s, length_s, bird in _generate_syllables(rng, duration_s, vocal_fraction):
         voice = _synthesize_voice(rng, length_s)
         # Skin contact decides how much of the voice reaches the accelerometer (Sec. 2).
         contact = signal.butter(4, rng.uniform(1000, 7000 if bird else 2500), fs=SAMPLE_RATE, output="sos")
@@ -62,21 +67,21 @@ def simulate_cage(
     return Recording(name, (1e-3 * mic).astype(np.float32), 1e-3 * accelerometers, table)
 
 
-def find_flap_frames(name: str, duration_s: float, vocal_share: float = VOCAL_SHARE) -> Tensor:
+def find_flap_frames(name: str, duration_s: float, vocal_fraction: float = VOCAL_FRACTION) -> Tensor:
     """Return a mask of the frames in which a simulated recording has a wing flap."""
-    with_flaps = simulate_cage(name, duration_s, vocal_share=vocal_share).mic
-    without_flaps = simulate_cage(name, duration_s, vocal_share=vocal_share, wing_flaps=False).mic
+    with_flaps = simulate_cage(name, duration_s, vocal_fraction=vocal_fraction).mic
+    without_flaps = simulate_cage(name, duration_s, vocal_fraction=vocal_fraction, wing_flaps=False).mic
     return torch.from_numpy((with_flaps != without_flaps).reshape(-1, HOP).any(axis=1))
 
 
-def _generate_syllables(rng: Generator, duration_s: float, vocal_share: float) -> Iterator[tuple[float, float, int]]:
+def _generate_syllables(rng: Generator, duration_s: float, vocal_fraction: float) -> Iterator[tuple[float, float, int]]:
     """Onset, length and bird of each syllable. Calls come in exchanges, and only the male, bird 0, sings."""
     time_s = 0.0
     while True:
         is_song = rng.random() < 0.1
         lengths = rng.lognormal(np.log(0.08), 0.4, rng.integers(4, 9) if is_song else rng.geometric(0.5))
         gaps = rng.uniform(*((0.02, 0.05) if is_song else (0.05, 0.2)), len(lengths))
-        time_s += rng.exponential(max(lengths.sum() * (1 / vocal_share - 1) - gaps.sum(), 0))
+        time_s += rng.exponential(max(lengths.sum() * (1 / vocal_fraction - 1) - gaps.sum(), 0))
         for length_s, gap_s in zip(lengths, gaps, strict=True):
             if time_s + length_s > duration_s:
                 return

@@ -23,7 +23,7 @@ from earmark.birds.recordings import (
     split_by_recording,
 )
 from earmark.validation import check_choice
-from earmark_studies.birds.data.cage_simulator import VOCAL_SHARE, simulate_cage
+from earmark_studies.birds.data.cage_simulator import VOCAL_FRACTION, simulate_cage
 from earmark_studies.birds.data.constructed import (
     add_transients,
     compute_vocal_fraction,
@@ -71,7 +71,7 @@ class DataRequest:
     dataset: str
     condition: str
     minutes: Mapping[str, int]
-    vocal_share: float = VOCAL_SHARE
+    vocal_fraction: float = VOCAL_FRACTION
     ignore: Collection[str] = ()
     wing_flaps: bool = True
     audio_seed: int = 0  # selects the draw of a simulated or constructed scene
@@ -99,7 +99,7 @@ class Dataset:
     archive: Archive | None = None
     conditions: Collection[str] = ("clean",)
     max_hz: float | None = None  # bands above hold no signal
-    has_scene: bool = False  # whether `plan` applies `vocal_share` and `wing_flaps`
+    has_scene: bool = False  # whether `plan` applies `vocal_fraction` and `wing_flaps`
     fold_count: int = 1
 
 
@@ -115,7 +115,7 @@ def plan_simulated(request: DataRequest) -> DataPlan:
         part: [(f"{part}-{index}{suffix}", 0, 60) for index in range(count)] for part, count in request.minutes.items()
     }
     names = [name for spans in fold.values() for name, _, _ in spans]
-    scene = (request.condition, request.vocal_share, request.wing_flaps)
+    scene = (request.condition, request.vocal_fraction, request.wing_flaps)
     return DataPlan([fold], {name: partial(_simulate, name, *scene) for name in names})
 
 
@@ -126,10 +126,10 @@ def plan_finch_pairs(request: DataRequest) -> DataPlan:
 
 
 def plan_constructed_finch_pairs(request: DataRequest) -> DataPlan:
-    """Plan `FINCH_FOLDS` with each span lengthened to `vocal_share`; with `wing_flaps`, add transients to it."""
+    """Plan `FINCH_FOLDS` with each span lengthened to `vocal_fraction`; with `wing_flaps`, add transients to it."""
     originals = load_finch_pairs()
     labelled = [originals[name].extract_span(*bounds_s) for fold in FINCH_FOLDS for name, *bounds_s in fold["test"]]
-    length_factor = compute_vocal_fraction(labelled) / request.vocal_share
+    length_factor = compute_vocal_fraction(labelled) / request.vocal_fraction
     recordings = {}
     for index, (span, esc10_folds) in enumerate(FINCH_TRANSIENT_FOLDS.items()):
         name, start_s, stop_s = span
@@ -197,7 +197,7 @@ def compute_loader_checksum(dataset: str) -> str | None:
     row = DATASETS.get(dataset)
     if not row or row.downloads or row.archive or row.plan is plan_simulated:
         return None
-    plan = row.plan(DataRequest(dataset, next(iter(row.conditions)), {}, VOCAL_SHARE, ()))
+    plan = row.plan(DataRequest(dataset, next(iter(row.conditions)), {}, VOCAL_FRACTION, ()))
     return compute_source_checksum(list(plan.sources.values()))
 
 
@@ -211,7 +211,7 @@ def load_folds(
     condition: str,
     minutes: Mapping[str, int],
     *,
-    vocal_share: float = VOCAL_SHARE,
+    vocal_fraction: float = VOCAL_FRACTION,
     ignore: Collection[str] = (),
     wing_flaps: bool = True,
     audio_seed: int = 0,
@@ -226,7 +226,7 @@ def load_folds(
     """
     check_choice("condition", condition, list_conditions(dataset))
     row = get_dataset(dataset)
-    plan = row.plan(DataRequest(dataset, condition, minutes, vocal_share, ignore, wing_flaps, audio_seed))
+    plan = row.plan(DataRequest(dataset, condition, minutes, vocal_fraction, ignore, wing_flaps, audio_seed))
     folds = [{part: divide_spans(fold.get(part, [])) for part in parts} for fold in plan.folds]
     distinct_spans = sorted({span for fold in folds for spans in fold.values() for span in spans})
     features = features or partial(compute_paper_features, max_hz=row.max_hz)
@@ -234,8 +234,8 @@ def load_folds(
     return [Fold(**{part: [blocks[span] for span in fold.get(part, [])] for part in PARTS}) for fold in folds]
 
 
-def _simulate(name: str, condition: str, vocal_share: float, wing_flaps: bool) -> Recording:
-    return add_noise(simulate_cage(name, 60, vocal_share=vocal_share, wing_flaps=wing_flaps), condition)
+def _simulate(name: str, condition: str, vocal_fraction: float, wing_flaps: bool) -> Recording:
+    return add_noise(simulate_cage(name, 60, vocal_fraction=vocal_fraction, wing_flaps=wing_flaps), condition)
 
 
 def _index_by_name(recordings: Sequence[Recording | LazyRecording]) -> dict[str, RecordingSource]:

@@ -37,10 +37,10 @@ def _load_frames(view: View, blocks: list[Block]) -> tuple[np.ndarray, np.ndarra
     return features.T.numpy(), concatenate_blocks(most_vocal, "vocal").numpy()
 
 
-def classify_frames(blocks: list[Block], vocal_share: float) -> dict[str, Tensor]:
+def classify_frames(blocks: list[Block], vocal_fraction: float) -> dict[str, Tensor]:
     """Return masks of the frames with only a call, only a wing flap, and neither, in one-minute simulated blocks."""
     is_call = concatenate_blocks(blocks, "vocal")
-    is_flap = torch.cat([find_flap_frames(block.recording, 60, vocal_share) for block in blocks])
+    is_flap = torch.cat([find_flap_frames(block.recording, 60, vocal_fraction) for block in blocks])
     return {"call": is_call & ~is_flap, "wing_flap": is_flap & ~is_call, "background": ~is_call & ~is_flap}
 
 
