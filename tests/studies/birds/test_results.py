@@ -127,3 +127,18 @@ def test_a_detector_of_one_class_is_reported():
 
 def test_the_interval_is_students():
     assert results.compute_t_interval([1, 2, 3]) == pytest.approx((2 - 4.3027 / 3**0.5, 2 + 4.3027 / 3**0.5), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("differences", "verdict"),
+    [([0.2, 0.21], "holds"), ([-0.2, np.nan, -0.21], "reversed"), ([0.1, 0.3], "undecided"), ([0.3], "undecided")],
+)
+def test_a_verdict_needs_an_interval_that_excludes_zero(differences, verdict):
+    assert results.judge_difference(differences) == verdict
+
+
+def test_a_seed_of_the_map_is_compared_with_its_own_spectrogram():
+    rows = [("spectrogram", 0, 0.2), ("spectrogram", 1, 0.8), ("DCCA", 0, 0.3), ("DCCA", 1, 0.9)]
+    scores = pd.DataFrame(rows, columns=["method", "seed", "average_precision"])
+    table = results.summarize_cells(scores.assign(wing_flaps=True, vocal_percent=2))
+    assert table.loc[True, 2].to_dict() == {"seeds": 2, "spectrogram": "0.50", "DCCA": "0.60 (2)"}
