@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from earmark.birds.annotations.reader import split_labels
 from earmark.birds.batches import Schedule
 from earmark.birds.finetuning import SCHEDULES as FINE_TUNING_SCHEDULES
 from earmark.io.files import compute_file_checksum
@@ -150,7 +149,7 @@ class PaperExperiment(TableExperiment):
             self.condition,
             self.sizes.minutes,
             vocal_fraction=self.vocal_percent / 100,
-            ignore=split_labels(self.ignore),
+            ignore=self.ignore,
             wing_flaps=self.wing_flaps,
         )
         if self.split != "time":

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from earmark.birds.annotations.reader import Labels
 from earmark.birds.directories import check_annotated, load_directory_recordings
 from earmark.birds.finetuning import crop_unlabelled_ends, describe_cropping
 from earmark.birds.loading import load_classifier
@@ -72,7 +73,7 @@ class DataRequest:
     condition: str
     minutes: Mapping[str, int]
     vocal_fraction: float = VOCAL_FRACTION
-    ignore: Collection[str] = ()
+    ignore: Labels = ()
     wing_flaps: bool = True
     audio_seed: int = 0  # selects the draw of a simulated or constructed scene
 
@@ -212,7 +213,7 @@ def load_folds(
     minutes: Mapping[str, int],
     *,
     vocal_fraction: float = VOCAL_FRACTION,
-    ignore: Collection[str] = (),
+    ignore: Labels = (),
     wing_flaps: bool = True,
     audio_seed: int = 0,
     features: Features | None = None,

@@ -200,7 +200,7 @@ def _collect_weights(
 ) -> tuple[dict[str, nn.Module], dict[str, dict[str, Any]]]:
     """Return the `models` and `metadata` of `RunWriter.save`."""
     models = {}
-    metadata = {}
+    metadata: dict[str, dict[str, Any]] = {}
     for method, fold_detectors in detectors.items():
         features = {"name": "spectrogram", "max_hz": max_hz} if METHODS[method].is_loadable else None
         for fold_index, detector in enumerate(fold_detectors):
