@@ -9,10 +9,12 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 SEPARATORS = "\t;,|"
@@ -28,7 +30,9 @@ _FORMATS_BY_SIGNATURE = {
     b"\x89HDF": "a binary HDF5 file. Save its events as CSV",
 }
 _FORMULA_PREFIX = r"'*+[=+\-@\t\r]"
+_FORMULA_START = re.compile(f"^(?={_FORMULA_PREFIX})")
 _FORMULA_ESCAPE = re.compile(f"^'(?={_FORMULA_PREFIX})")
+_TSV_SYNTAX = re.compile(r'^ *"|[\t\r\n]')
 # A tab-separated cell that starts with a quotation mark. A quoted one never extends into a row of times.
 _QUOTE_CELL = re.compile(
     r"""(?<![^\t\n])\ *+(?:
@@ -44,6 +48,8 @@ _CELL_FORMATS = {
     int: (r"\d+(\.0)?", "an integer"),  # not 1.200, which may mean 1200
     float: (r"-?\d+(\.\d*)?([eE][-+]?\d+)?", "a number"),
 }
+
+type Table = pd.DataFrame | Mapping[str, pd.Series | np.ndarray]
 
 
 class Column:
@@ -191,35 +197,47 @@ def _parse_cell(column: Column, location: str, name: str, dtype: type) -> str | 
     return text if dtype is str else float(text)
 
 
-def format_csv(table: pd.DataFrame, float_format: str = "%.6g") -> str:
+def format_csv(table: Table, float_format: str = "%.6g") -> str:
     """Format `table` as CSV. Text that a spreadsheet would evaluate as a formula gets a leading apostrophe."""
-    escaped = _replace_text(table, f"^(?={_FORMULA_PREFIX})", "'")
-    return escaped.to_csv(index=False, float_format=float_format, lineterminator="\n")
+    file = io.StringIO()
+    rows = _format_rows(table, float_format, partial(_FORMULA_START.sub, "'"))
+    csv.writer(file, lineterminator="\n").writerows(rows)
+    return file.getvalue()
 
 
-def format_tsv(table: pd.DataFrame, float_format: str, has_header: bool = True) -> str:
+def format_tsv(table: Table, float_format: str, has_header: bool = True) -> str:
     """Format `table` for Audacity or Raven, which show quotation marks as text, so as few cells as possible get any."""
+    header, *rows = _format_rows(
+        table, float_format, lambda text: quote_text(text) if _TSV_SYNTAX.search(text) else text
+    )
+    return "".join("\t".join(row) + "\n" for row in [header] * has_header + rows)
+
+
+def _format_rows(table: Table, float_format: str, escape_text: Callable[[str], str]) -> list[Sequence[str]]:
+    """Return the header and the rows. On a short table, pandas' writer takes as long as detecting its events."""
 
     def format_cell(value: object) -> str:
-        if isinstance(value, float):
-            return "" if math.isnan(value) else float_format % value
-        return quote_text(str(value)) if re.search(r'^ *"|[\t\r\n]', str(value)) else str(value)
+        if isinstance(value, str):
+            return escape_text(value)
+        return "" if pd.isna(value) is True else str(value)
 
-    rows = [table.columns] * has_header + list(table.itertuples(index=False, name=None))
-    return "".join("\t".join(map(format_cell, row)) + "\n" for row in rows)
+    def format_column(column: pd.Series | np.ndarray) -> list[str]:
+        if column.dtype.kind == "f":
+            return ["" if math.isnan(value) else float_format % value for value in np.asarray(column, float).tolist()]
+        is_time = column.dtype.kind in "mM"  # pandas omits the time of day from a column of dates
+        return list(map(format_cell, (column.astype(str) if is_time else column).tolist()))
+
+    columns = [format_column(column) for _, column in table.items()]
+    return [list(map(format_cell, table)), *zip(*columns, strict=True)]
 
 
 def read_csv(path: Path) -> pd.DataFrame:
     """Read a table written by `format_csv`. Names such as 007 and NA stay text."""
-    escaped = pd.read_csv(path, dtype=_TEXT_DTYPES, keep_default_na=False, na_values=[""])
-    return _replace_text(escaped, _FORMULA_ESCAPE.pattern, "")
 
+    def unescape_value(value: object) -> object:
+        return _FORMULA_ESCAPE.sub("", value) if isinstance(value, str) else value
 
-def _replace_text(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame:
-    def replace_value(value: object) -> object:
-        return re.sub(pattern, replacement, value) if isinstance(value, str) else value
-
-    table = table.rename(columns=replace_value)
+    table = pd.read_csv(path, dtype=_TEXT_DTYPES, keep_default_na=False, na_values=[""]).rename(columns=unescape_value)
     for name, column in table.select_dtypes(exclude=["number", "bool"]).items():
-        table[name] = column.map({value: replace_value(value) for value in column.unique()})
+        table[name] = column.map({value: unescape_value(value) for value in column.unique()})
     return table

@@ -21,6 +21,7 @@ EXPORT_SUFFIXES = {
 COMBINED_TABLE_NAME = f"all{EXPORT_SUFFIXES['csv']}"  # the events of a whole directory, with a `recording` column
 DEFAULT_LABEL = "call"
 
+_REQUIRED_COLUMNS = ("onset_s", "offset_s", "label")
 _DECIMALS = 6
 _FLOAT_FORMAT = f"%.{_DECIMALS}f"
 _FORMATS_BY_SUFFIX = {  # the first match applies
@@ -31,6 +32,7 @@ _FORMATS_BY_SUFFIX = {  # the first match applies
     ".txt": "audacity",
 }
 
+type _Columns = dict[str, pd.Series | np.ndarray]  # a DataFrame costs milliseconds for each file of a directory
 type _Interval = tuple[float, float, str]
 
 
@@ -107,7 +109,7 @@ def format_events(
         case "csv":
             return format_csv(table, _FLOAT_FORMAT)
         case "audacity":
-            return format_tsv(table[["onset_s", "offset_s", "label"]], _FLOAT_FORMAT, has_header=False)
+            return format_tsv({name: table[name] for name in _REQUIRED_COLUMNS}, _FLOAT_FORMAT, has_header=False)
         case "raven":
             return format_tsv(_build_raven_table(table, channel or 0, band_hz), _FLOAT_FORMAT)
         case _:
@@ -121,40 +123,46 @@ def _infer_format(path: Path) -> str:
     raise ValueError(f"The suffix of {path} implies no format. Pass format, one of {', '.join(EXPORT_SUFFIXES)}")
 
 
-def _normalize_events(events: pd.DataFrame) -> pd.DataFrame:
-    """Return `events` with validated, rounded times and a text label in each row."""
-    if not {"onset_s", "offset_s"} <= set(events.columns):
+def _normalize_events(events: pd.DataFrame) -> _Columns:
+    """Return the columns of `events`, with validated, rounded times and a text label in each row."""
+    columns = dict(events.items())
+    if not {"onset_s", "offset_s"} <= columns.keys():
         raise ValueError(f"events must have the columns onset_s and offset_s, not {list(events.columns)}")
-    onsets_s, offsets_s = events[["onset_s", "offset_s"]].to_numpy(float).round(_DECIMALS).T
+    if len(columns) < len(events.columns):
+        raise ValueError(f"The columns of events must have distinct names, not {list(events.columns)}")
+    onsets_s, offsets_s = (columns[name].to_numpy(float).round(_DECIMALS) for name in ("onset_s", "offset_s"))
     is_valid = (onsets_s >= 0) & (onsets_s <= offsets_s) & np.isfinite(offsets_s)
     if not is_valid.all():
         index = is_valid.argmin()
         raise ValueError(f"events has invalid times at index {index}: {onsets_s[index]:g} to {offsets_s[index]:g} s")
-    labels = events.label.astype(str).fillna("") if "label" in events else DEFAULT_LABEL
-    return events.assign(onset_s=onsets_s, offset_s=offsets_s, label=labels).reset_index(drop=True)
+    labels = columns["label"].astype(str).fillna("") if "label" in columns else np.full(len(events), DEFAULT_LABEL)
+    return columns | {"onset_s": onsets_s, "offset_s": offsets_s, "label": labels}
 
 
-def _build_raven_table(events: pd.DataFrame, channel: int, band_hz: tuple[float, float]) -> pd.DataFrame:
+def _build_raven_table(events: _Columns, channel: int, band_hz: tuple[float, float]) -> _Columns:
     if channel < 0:
         raise ValueError(f"channel must be 0 or more, not {channel}")
+    event_count = len(events["label"])
     columns = {
-        "Selection": events.index + 1,
-        "View": "Spectrogram 1",
-        "Channel": channel + 1,
-        "Begin Time (s)": events.onset_s,
-        "End Time (s)": events.offset_s,
-        "Low Freq (Hz)": float(band_hz[0]),
-        "High Freq (Hz)": float(band_hz[1]),
-        "Annotation": events.label,
+        "Selection": np.arange(1, event_count + 1),
+        "View": np.full(event_count, "Spectrogram 1"),
+        "Channel": np.full(event_count, channel + 1),
+        "Begin Time (s)": events["onset_s"],
+        "End Time (s)": events["offset_s"],
+        "Low Freq (Hz)": np.full(event_count, band_hz[0], float),
+        "High Freq (Hz)": np.full(event_count, band_hz[1], float),
+        "Annotation": events["label"],
     }
-    used_keys = set(map(normalize_header, [*columns, "onset_s", "offset_s", "label"]))
-    extra_columns = {name: events[name] for name in events if normalize_header(str(name)) not in used_keys}
-    return pd.DataFrame(columns | extra_columns).rename(columns={"probability": "Probability"})
+    used_keys = set(map(normalize_header, [*columns, *_REQUIRED_COLUMNS]))
+    for name, column in events.items():
+        if normalize_header(str(name)) not in used_keys:
+            columns["Probability" if name == "probability" else name] = column
+    return columns
 
 
-def _format_textgrid(events: pd.DataFrame, duration_s: float) -> str:
+def _format_textgrid(events: _Columns, duration_s: float) -> str:
     """Format `events` in Praat's long text format."""
-    end_s = float(max([duration_s, *events.offset_s])) or 1.0  # Praat requires a positive duration
+    end_s = float(max([duration_s, *events["offset_s"]])) or 1.0  # Praat requires a positive duration
     tiers = _assign_tiers(events)
     lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", "xmin = 0", f"xmax = {end_s}"]
     lines += ["tiers? <exists>", f"size = {len(tiers)}", "item []:"]
@@ -170,10 +178,10 @@ def _format_textgrid(events: pd.DataFrame, duration_s: float) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _assign_tiers(events: pd.DataFrame) -> list[list[_Interval]]:
+def _assign_tiers(events: _Columns) -> list[list[_Interval]]:
     """Put each event in the first tier in which it overlaps no other."""
     tiers: list[list[_Interval]] = [[]]
-    for onset_s, offset_s, label in sorted(zip(events.onset_s, events.offset_s, events.label, strict=True)):
+    for onset_s, offset_s, label in sorted(zip(*(events[name].tolist() for name in _REQUIRED_COLUMNS), strict=True)):
         if onset_s == offset_s:
             raise ValueError(f"The event at {onset_s:g} s has no duration, which a TextGrid interval requires")
         tier = next((tier for tier in tiers if not tier or tier[-1][1] <= onset_s), None)
