@@ -16,6 +16,24 @@ from earmark.io import files
 from earmark.io.tables import format_csv, read_csv
 
 
+def test_csv_is_that_of_pandas():
+    table = pd.DataFrame(
+        {
+            "float": [-1 / 3, np.nan, np.inf],
+            "single": np.float32([0.1, 2, 1e-9]),
+            "nullable_float": pd.array([0.5, None, 1], "Float64"),
+            "nullable_integer": pd.array([-1, None, 1], "Int64"),
+            "boolean": [True, False, True],
+            "text": ['a "b", c', None, "d\ne"],
+            "category": pd.Categorical(["a", None, "b"]),
+            "date": pd.to_datetime(["2024-05-01", None, "2024-05-02"]),
+            7: [-1 / 3, None, ["a", 1]],
+        }
+    )
+    for part in (table, table[:0], table[["float"]], pd.DataFrame()):
+        assert format_csv(part, "%.3g") == part.to_csv(index=False, float_format="%.3g", lineterminator="\n")
+
+
 def test_text_stays_text_in_a_spreadsheet_and_round_trips(tmp_path):
     names = ["=1+1", "+a", "-", "@b", "'=c", "007", "NA", "a,b"]
     table = pd.DataFrame({"label": names, "=score": -1.5})

@@ -67,6 +67,11 @@ def test_csv_and_raven_hold_the_other_columns():
     assert (row["Annotation"], row["level_db"]) == ("call", "-3")
 
 
+def test_repeated_column_names_are_refused():
+    with pytest.raises(ValueError, match="distinct names"):
+        format_events(pd.DataFrame([(1, 2, 3, 4)], columns=["onset_s", "offset_s", "x", "x"]), "csv")
+
+
 def test_a_formula_stays_text_in_csv():
     assert format_events(create_events([(1, 2, "=1+1")]), "csv").endswith(",'=1+1\n")
 
