@@ -36,6 +36,23 @@ def write_cage_file(path: Path, *, minutes: int) -> Path:
     return write_audio(path, (simulate_minute(index % 3).mic for index in range(minutes)), 24_000)
 
 
+def write_cage_clips(directory: Path, *, clip_count: int) -> Path:
+    """Write the audio of `write_cage_file` as files of 5 s."""
+    clips = [clip for index in range(3) for clip in np.split(simulate_minute(index).mic, 12)]
+    for index in range(clip_count):
+        write_audio(directory / f"{index:04}.wav", [clips[index % len(clips)]], 24_000)
+    return directory
+
+
+def write_labelled_cage(directory: Path, *, minutes: int) -> Path:
+    """Write one recording with its annotations. A call's label says whether it is short or long."""
+    write_cage_file(directory / "cage.wav", minutes=minutes)
+    events = pd.concat(simulate_minute(index % 3).events + 60 * index for index in range(minutes))
+    labels = pd.qcut(events.offset_s - events.onset_s, 2, labels=["short", "long"])
+    events.assign(label=labels).to_csv(directory / "cage.csv", index=False)
+    return directory
+
+
 def write_mixture_file(path: Path, *, minutes: int) -> Path:
     """Write concatenated mixtures at USM's 44.1 kHz."""
     mixtures = mixing.draw_split(load_stems("simulated"), "test", per_polyphony=2)

@@ -22,12 +22,13 @@ import numpy as np
 import pandas as pd
 import pyloudnorm
 import torch
-from inputs import write_cage_file, write_mixture_file
+from inputs import write_audio, write_cage_clips, write_cage_file, write_mixture_file
 from torch import Tensor, nn
 
-from earmark.birds import detect, score_events
+from earmark.birds import detect, detect_directory, score_events
 from earmark.birds.features import BAND_COUNT, CLIP_FRAMES, FRAME_S
 from earmark.birds.models import DCRNN, Encoder
+from earmark.io.audio import read_audio
 from earmark.losses import cca_loss, compute_canonical_correlations
 from earmark.polyphony import count
 from earmark.polyphony.features import SAMPLE_RATE, SAMPLES, compute_log_mel
@@ -141,6 +142,17 @@ def prepare_detect() -> Comparison:
     return Comparison(partial(detect, path), run_baseline, "other networks")
 
 
+def prepare_detect_directory(clip_count: int) -> Comparison:
+    directory = write_cage_clips(Path(TEMPORARY_DIRECTORY.name, "clips"), clip_count=clip_count)
+    clips = (read_audio(path, sample_rate=24_000) for path in sorted(directory.iterdir()))
+    path = write_audio(Path(TEMPORARY_DIRECTORY.name, "clips.wav"), clips, 24_000)
+
+    def run_earmark() -> pd.DataFrame:
+        return detect_directory(directory, tempfile.mkdtemp(dir=TEMPORARY_DIRECTORY.name))
+
+    return Comparison(run_earmark, partial(detect, path), "the same audio")
+
+
 def compute_librosa_log_mel(audio: np.ndarray) -> np.ndarray:
     power = librosa.feature.melspectrogram(y=audio, sr=SAMPLE_RATE, n_fft=1024, hop_length=441, n_mels=128)
     decibels = librosa.power_to_db(power, ref=np.max, amin=1e-20)
@@ -233,6 +245,9 @@ BENCHMARKS = {
     ),
     "loss": Benchmark(prepare_loss, "cca_loss and its gradient, 12,000 x 50", "cca-zoo", "cca_zoo"),
     "detect": Benchmark(prepare_detect, "detect, 10 minutes", "librosa, Keras DCRNN", "tensorflow"),
+    "directory": Benchmark(
+        partial(prepare_detect_directory, 2000), "detect_directory, 2,000 files of 5 s", "detect, one file", "earmark"
+    ),
     "count": Benchmark(prepare_count, "count, 10 minutes", "librosa, two EfficientNet-B0", "timm"),
     "mixtures": Benchmark(prepare_mixtures, "96 training mixtures with features", "pyloudnorm, librosa", "librosa"),
     "half-hour": Benchmark(

@@ -11,7 +11,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from inputs import simulate_minute, write_audio, write_cage_file, write_mixture_file, write_tworadiobirds, write_usm
+from inputs import (
+    simulate_minute,
+    write_audio,
+    write_labelled_cage,
+    write_mixture_file,
+    write_tworadiobirds,
+    write_usm,
+)
 
 from earmark.validation import check_choice
 from earmark_studies.runs import find_repository_root
@@ -19,7 +26,8 @@ from earmark_studies.runs import find_repository_root
 TEMPORARY_DIRECTORY = tempfile.TemporaryDirectory()
 WORK_DIRECTORY = Path(TEMPORARY_DIRECTORY.name)
 NOTEBOOK_DIRECTORY = find_repository_root() / "notebooks"
-MODULES = {"detect": "earmark.birds", "count": "earmark.polyphony"}
+MODULES = {"detect": "earmark.birds", "fine_tune": "earmark.birds", "count": "earmark.polyphony"}
+GROWTH_MINUTES = (10, 100)
 # Runs the command from a small parent process, as a child's peak memory starts at its parent's.
 PEAK_MEMORY_PROGRAM = """
 import os, subprocess, sys
@@ -30,7 +38,7 @@ sys.exit(os.waitstatus_to_exitcode(status))
 USM_FEATURES_PROGRAM = """
 import sys
 from earmark.polyphony import features
-from earmark_studies.polyphony import mixing, usm
+from earmark_studies.polyphony.data import mixing, usm
 for mixtures in usm.load_usm(sys.argv[1]).values():
     for start in range(0, len(mixtures), 32):
         features.compute_log_mel(mixing.render_mixtures(mixtures[start : start + 32]))
@@ -51,8 +59,8 @@ def measure_command(case: str, size: str, arguments: list[str | Path]) -> None:
     print(json.dumps(row), flush=True)
 
 
-def build_call_arguments(function: str, path: Path) -> list[str | Path]:
-    return ["-c", f"import sys; from {MODULES[function]} import {function}; {function}(sys.argv[1])", path]
+def build_call_arguments(function: str, path: Path, **options: str | float) -> list[str | Path]:
+    return ["-c", f"from {MODULES[function]} import {function}; {function}({str(path)!r}, **{options!r})"]
 
 
 def build_papermill_arguments(name: str, **parameters: object) -> list[str | Path]:
@@ -65,15 +73,21 @@ def measure_startup() -> None:
     measure_command("import earmark", "", ["-c", "import earmark"])
     for _ in range(5):  # in turn, so that all run under the same machine load
         measure_command("import torch, pandas", "", ["-c", "import torch, pandas"])
-        for function in MODULES:
+        for function in ("detect", "count"):
             measure_command(f"The first {function}", "3 s", build_call_arguments(function, path))
 
 
 def measure_growth() -> None:
-    for function, write_file in {"detect": write_cage_file, "count": write_mixture_file}.items():
-        for minutes in (10, 100):
-            path = write_file(WORK_DIRECTORY / "long.wav", minutes=minutes)
-            measure_command(function, f"{minutes} min", build_call_arguments(function, path))
+    for minutes in GROWTH_MINUTES:
+        size = f"{minutes} min"
+        directory = write_labelled_cage(WORK_DIRECTORY / f"cage-{minutes}", minutes=minutes)
+        mixture_path = write_mixture_file(WORK_DIRECTORY / "mixtures.wav", minutes=minutes)
+        run = str(WORK_DIRECTORY / f"run-{minutes}")
+        measure_command("detect", size, build_call_arguments("detect", directory / "cage.wav"))
+        # The simulated calls are low, and a higher speed_factor would shorten the audio.
+        measure_command("fine_tune", size, build_call_arguments("fine_tune", directory, output_dir=run, speed_factor=1))
+        measure_command("detect with types", size, build_call_arguments("detect", directory / "cage.wav", run=run))
+        measure_command("count", size, build_call_arguments("count", mixture_path))
 
 
 def measure_tworadiobirds() -> None:
