@@ -152,7 +152,11 @@ def _compute_spectra(audio: np.ndarray | Tensor) -> _Spectra:
 def _compute_quantile(values: Tensor, mask: Tensor, fraction: float) -> Tensor:
     """Compute a quantile of each row's selected values; infinity if there are none."""
     last_rank = (mask.sum(dim=1, keepdim=True) - 1).clamp_min(0)
-    return values.where(mask, torch.inf).sort(dim=1).values.gather(1, (fraction * last_rank).ceil().long())
+    ranks = (fraction * last_rank).ceil().long()
+    selected = values.where(mask, torch.inf)
+    if len(values) == 1:  # ten times as fast as sorting, but it takes one rank for all rows
+        return selected.kthvalue(int(ranks) + 1, dim=1, keepdim=True).values
+    return selected.sort(dim=1).values.gather(1, ranks)
 
 
 def _measure_loud_level(spectra: _Spectra, mask: Tensor) -> Tensor:
