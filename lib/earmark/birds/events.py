@@ -17,7 +17,9 @@ SPAN_DTYPE = np.dtype([(name, float) for name in ("start", "stop", "step_count",
 
 def convert_events_to_frames(events: pd.DataFrame) -> np.ndarray:
     """Return the start and stop index of the frames whose centres lie in each event, shape ``(event_count, 2)``."""
-    return np.ceil(events[TIME_COLUMNS].to_numpy(float) / FRAME_S - 0.5).astype(int)
+    times_s = events[TIME_COLUMNS].to_numpy(float)
+    indices = (times_s / FRAME_S).astype(int)
+    return indices + ((indices + 0.5) * FRAME_S < times_s)
 
 
 def rasterize_spans(bounds: np.ndarray, size: int) -> np.ndarray:
