@@ -115,12 +115,13 @@ if not is_finished:
 # %% [markdown]
 # ## Check, and save
 #
-# The last weights are kept, with a threshold of 0.5. Against false alarms, an event counts only if its highest logit
-# exceeds the threshold's by `peak_margin`, which was selected on ESC-10's fold 5. The scores are on new simulated song,
-# so they show only that training worked.
+# The last weights are kept. They are less sure of a bird that they have not met, so the threshold is 0.3, which was
+# selected on the first five files of a species left out of training. Against false alarms, an event counts only if its
+# highest logit exceeds the threshold's by `peak_margin`, which was selected on ESC-10's fold 5. The scores are on new
+# simulated song, so they show only that training worked.
 
 # %% tags=["nbval-ignore-output"]
-metadata = {"features": {"name": "levels"}, "threshold": 0.5, "peak_margin": 1.5}
+metadata = {"features": {"name": "levels"}, "threshold": 0.3, "peak_margin": 2.35}
 if not is_finished:
     test_songs = [simulate_song(np.random.default_rng([3, index]), 8) for index in range(5)]
     classifiers = {"Otsu": OTSU, "earmark": create_syllable_classifier(model, metadata)}

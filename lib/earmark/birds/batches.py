@@ -143,7 +143,7 @@ class CropSampler:
         if (shard_index := self.batch_count // SHARD_BATCHES % len(self.shards)) != self.shard_index:
             self._load_shard(shard_index)
         self.batch_count += 1
-        speed_draw, frame_draw, shift_draw = torch.rand(3, batch_size, device=self.device, dtype=torch.float64)
+        speed_draw, frame_draw, shift_draw = torch.rand(3, batch_size, dtype=torch.float64)  # MPS has no float64
         # A fifth keep their speed, and so are free of the faint aliases that interpolation adds.
         speeds = max_speed ** nn.functional.softshrink(2.5 * speed_draw - 1.25, 0.25)
         frames = torch.searchsorted(self.cumulative_weights, frame_draw * self.cumulative_weights[-1])
@@ -151,9 +151,10 @@ class CropSampler:
         lengths = (speeds * CROP_SIZE).long()
         starts = (frames * HOP - shift_draw * lengths).long()
         starts = starts.minimum(self.bounds[clip_indices + 1] - lengths).maximum(self.bounds[clip_indices])
+        starts, speeds, clip_indices = (x.to(self.device) for x in (starts, speeds.float(), clip_indices))
 
         segments = self.audio[starts[:, None] + torch.arange(math.ceil(max_speed * CROP_SIZE), device=self.device)].mT
-        positions = speeds.float()[:, None] * torch.arange(CROP_SIZE, device=self.device)
+        positions = speeds[:, None] * torch.arange(CROP_SIZE, device=self.device)
         label_indices = (starts[:, None] + positions[:, LABEL_SIZE // 2 :: LABEL_SIZE].long()) // LABEL_SIZE
         return Crops(_interpolate(segments, positions), self.labels[label_indices], self.noise_floors[clip_indices])
 
@@ -167,9 +168,9 @@ class CropSampler:
         self.audio = torch.from_numpy(np.concatenate([*(clip.audio[:] for clip in clips), padding])).to(self.device)
         self.labels = torch.cat(labels).to(self.device)
         self.noise_floors = torch.stack([clip.noise_floor for clip in clips]).to(self.device)
-        self.bounds = nn.functional.pad(lengths.cumsum(0), [1, 0]).to(self.device)
-        self.clip_indices = torch.repeat_interleave(lengths // HOP).to(self.device)
-        self.cumulative_weights = torch.cat(weights).cumsum(0).to(self.device)
+        self.bounds = nn.functional.pad(lengths.cumsum(0), [1, 0])
+        self.clip_indices = torch.repeat_interleave(lengths // HOP)
+        self.cumulative_weights = torch.cat(weights).cumsum(0)
 
 
 def _weight_frames(labels: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from earmark.birds.annotations.writer import COMBINED_TABLE_NAME, EXPORT_SUFFIXES, format_events
 from earmark.birds.directories import pair_accelerometers
 from earmark.birds.events import TIME_COLUMNS, extract_spans, find_overlaps, merge_spans
-from earmark.birds.features import HOP, SAMPLE_RATE
+from earmark.birds.features import FRAME_S, HOP, SAMPLE_RATE
 from earmark.birds.levels import BAND_LIMITS_HZ, count_sounds_above, track_levels
 from earmark.birds.loading import FrameClassifier, load_classifier
 from earmark.birds.recordings import Recording, check_speed_factor
@@ -60,7 +60,7 @@ def detect(
     sample_rate : float, optional
         Sample rate in Hz. Required for an array, and not allowed for a file.
     threshold : float, optional
-        Probability between 0 and 1 at which an event starts and ends. By default the detector's own, 0.5 for the
+        Probability between 0 and 1 at which an event starts and ends. By default the detector's own, 0.3 for the
         shipped one. A higher value gives fewer and shorter events.
     min_duration_s : float, optional
         Shorter events are dropped, after any have been merged.
@@ -208,6 +208,8 @@ class EventFinder:
         onsets_s, offsets_s = np.clip([onsets_s, offsets_s], 0, source.duration_s)
         values = np.column_stack([onsets_s, offsets_s, probability, 10 * np.log10(power.clip(1e-40))])
         is_long_enough = (offsets_s > onsets_s) & (offsets_s - onsets_s >= self.min_duration_s)
+        # Reflection makes audio under one frame periodic, which resembles a call.
+        is_long_enough &= source.duration_s >= FRAME_S * self.classifier.speed_factor
         events = pd.DataFrame(values[is_long_enough], columns=[*TIME_COLUMNS, "probability", "level_db"])
         if (types := self.classifier.types) is None:
             return events

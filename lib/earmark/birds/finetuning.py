@@ -57,6 +57,7 @@ from earmark.validation import check_choice
 
 SCHEDULES = {"quick": Schedule(300, 8, 2e-3), "standard": Schedule(1500, 8, 2e-3)}
 DETECTOR_NAME = "earmark-fold1"
+DECISION_RULE = {"threshold": 0.5, "peak_margin": 1.5}  # of fine-tuned weights
 RESULT_TABLES = ("table", "confusion", "notes")
 LIMIT_HOURS = 2  # of labelled audio, which is held in memory
 EVENT_F1_TOLERANCE = 0.02  # the loss that a larger gain in frame F1 may outweigh
@@ -189,12 +190,12 @@ def fine_tune(
             mixer = BirdMixer(data.clips, SCHEDULES[budget].batch_size, torch_device)
             options = {"label": "Fine-tuning", "checkpoint_path": writer.create_checkpoint_path()}
             history = train_detector(model, mixer, SCHEDULES[budget], vocal_weight=data.vocal_weight, **options)
-        after = create_syllable_classifier(model, metadata | {"threshold": 0.5})
+        after = create_syllable_classifier(model, metadata | DECISION_RULE)
         classifiers = {"Otsu": OTSU, "before": before, "after": after}
         tables, selected, types = _evaluate_classifiers(classifiers, data, syllable_types)
 
         models = {DETECTOR_NAME: model if selected == "after" else initial_model}
-        decision = {"threshold": classifiers[selected].threshold, "peak_margin": before.peak_margin}
+        decision = {name: getattr(classifiers[selected], name) for name in DECISION_RULE}
         descriptions = {DETECTOR_NAME: {"features": "levels", "speed_factor": data.speed_factor, **decision}}
         if types:
             models["types"] = types

@@ -254,7 +254,11 @@ class DetectorExperiment(TableExperiment):
 
 
 GENERAL_SCHEDULES = {"quick": Schedule(60, 8), "standard": Schedule(5000, 12)}
-GENERAL_DOWNLOADS = ["esc10", "finch-pairs", "finch-song", "songbirds"]
+GENERAL_DOWNLOADS = {
+    "simulated": [],
+    "everything": ["esc10", "finch-pairs", "finch-song", "songbirds"],
+    "pretraining": ["esc10", "finch-song", "songbirds"],
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -271,7 +275,7 @@ class GeneralExperiment(Experiment):
 
     def list_rules(self) -> dict[str, Rule]:
         return {
-            "dataset": ["simulated", "everything", "pretraining"],
+            "dataset": GENERAL_DOWNLOADS,
             "budget": GENERAL_SCHEDULES,
             "steps": range(10**7),
             "without": ["nothing", *SPECIES] if self.dataset == "everything" else ["nothing"],
@@ -279,7 +283,7 @@ class GeneralExperiment(Experiment):
 
     @property
     def source(self) -> Dataset:
-        return Dataset(plan_directory, downloads=[] if self.dataset == "simulated" else GENERAL_DOWNLOADS)
+        return Dataset(plan_directory, downloads=GENERAL_DOWNLOADS[self.dataset])
 
     @property
     def default_output_name(self) -> str:
@@ -374,6 +378,13 @@ SCARCE_LABEL_GRID = {
     "seed": [0, 1, 2],
     "labelled_percent": [10, 25, 50],
 }
+TABLE1_GRID = {"dataset": "finch-pairs", "budget": "standard", "condition": [*CONDITIONS]}
+EARMARK_GRIDS = [
+    TABLE1_GRID | {"seed": [*range(5)]},
+    TABLE1_GRID | {"seed": [0, 1, 2], "pretrained": False},
+    TABLE1_GRID | {"seed": [0, 1, 2], "method": ["earmark-no-labels", "earmark-mic-only"]},
+    TABLE1_GRID | {"method": "earmark-zero-shot"},
+]
 LEAKAGE_GRID = {
     "dataset": "finch-pairs",
     "condition": "noisy",
@@ -382,13 +393,7 @@ LEAKAGE_GRID = {
     "seed": [0, 1, 2],
 }
 # With these steps, the DCRNN draws at least as many examples as `earmark` and its pre-training.
-LONG_DCRNN_GRID = {
-    "dataset": "finch-pairs",
-    "budget": "standard",
-    "condition": [*CONDITIONS],
-    "methods": "DCRNN",
-    "detector_steps": 1650,
-}
+LONG_DCRNN_GRID = TABLE1_GRID | {"methods": "DCRNN", "detector_steps": 3200}
 
 # For each name, the notebook and the grids that it runs.
 NAMED_GRIDS: dict[str, tuple[str, list[dict]]] = {
@@ -398,6 +403,8 @@ NAMED_GRIDS: dict[str, tuple[str, list[dict]]] = {
     "free-choices": ("birds/03_dcca_vs_bdcca", FREE_CHOICE_GRIDS),
     "unlabelled-audio": ("birds/03_dcca_vs_bdcca", UNLABELLED_AUDIO_GRIDS),
     "scarce-labels": ("birds/03_dcca_vs_bdcca", [SCARCE_LABEL_GRID]),
+    "earmark-rows": ("birds/07_beyond", EARMARK_GRIDS),
+    "earmark-scarce-labels": ("birds/07_beyond", [SCARCE_LABEL_GRID]),
     "equal-examples": ("birds/03_dcca_vs_bdcca", [LONG_DCRNN_GRID]),
     "when-it-helps": ("birds/03_dcca_vs_bdcca", [LEAKAGE_GRID]),
 }

@@ -58,12 +58,14 @@ class SceneMixer(Mixer):
 
     def draw_batch(self) -> Batch:
         has_bird = self.draw_mask(0.75)
-        # In most recordings the loud level comes from the bird, even where the crop is quiet.
-        has_loud_song = has_bird & self.draw_mask(0.75)
+        is_accelerometer = self.draw_mask(ACCELEROMETER_FRACTION)
+        # In most recordings the loud level comes from the bird, even where the crop is quiet. Under such a level, an
+        # accelerometer's low-passed notes would be as faint as a neighbour's, whose label is the opposite.
+        has_loud_song = has_bird & self.draw_mask(0.75) & ~is_accelerometer
         crops = self.sampler.draw_crops(self.batch_size, max_speed=1.5)
         song = torch.fft.rfft(crops.audio)
         mixture = torch.where(
-            self.draw_mask(ACCELEROMETER_FRACTION),
+            is_accelerometer,
             self.draw_accelerometer_scene(song, has_bird),
             self.draw_microphone_scene(song, has_bird, has_loud_song),
         )
@@ -83,8 +85,9 @@ class SceneMixer(Mixer):
     def draw_microphone_scene(self, song: Tensor, has_bird: Tensor, has_loud_song: Tensor) -> Tensor:
         room = 1 + self.draw_mask(0.25) * self.draw_gain(-26, -8) * self.draw_reverberation()
         own_song = has_bird * _apply_filter(song, room * self.draw_equalizer(5))
-        neighbour = _apply_filter(song.roll(1, dims=0), self.draw_equalizer(6) * (1 + self.draw_reverberation()))
-        neighbour_gain = (has_loud_song & self.draw_mask(0.5)) * self.draw_gain(-58, -34)
+        path = 1 + self.draw_mask(0.7) * self.draw_reverberation()
+        neighbour = _apply_filter(song.roll(1, dims=0), path * self.draw_equalizer(6))
+        neighbour_gain = (has_loud_song & self.draw_mask(0.5)) * self.draw_gain(-62, -34)
         return own_song + neighbour_gain * neighbour + self.draw_interference(has_bird)
 
     def draw_accelerometer_scene(self, song: Tensor, has_bird: Tensor) -> Tensor:
