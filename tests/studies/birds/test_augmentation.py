@@ -7,6 +7,7 @@ import torch
 
 from earmark.birds import batches as clips
 from earmark.birds.batches import (
+    GAP_WEIGHT,
     LABEL_SIZE,
     BirdMixer,
     CropSampler,
@@ -85,9 +86,16 @@ def test_scenes_are_finite_and_some_have_no_bird():
 
 
 def test_loss_ignores_unlabelled_subframes_and_takes_the_highest_channel():
-    logits = torch.tensor([[0.0, -9, 50], [-9, 0, 50]])
-    loss = compute_detection_loss(lambda _: logits, (None, torch.tensor([[1, 0, np.nan]])))
-    assert loss.item() == pytest.approx(2 * np.log(2) / 3)
+    logits = torch.tensor([[0.0, -9, *[50] * 4], [-9, 0, *[50] * 4]])
+    loss = compute_detection_loss(lambda _: logits, (None, torch.tensor([[1, 0, *[np.nan] * 4]])))
+    assert loss.item() == pytest.approx(2 * np.log(2) / 6)
+
+
+@pytest.mark.parametrize(("gap_size", "gap_weight"), [(4, GAP_WEIGHT), (5, 1)])
+def test_loss_weights_short_gaps(gap_size, gap_weight):
+    labels = torch.tensor([[1.0, *[0] * gap_size, 1]])
+    loss = compute_detection_loss(lambda _: torch.zeros_like(labels), (None, labels))
+    assert loss.item() == pytest.approx(np.log(2) * (2 + gap_size * gap_weight) / (2 + gap_size))
 
 
 def test_simulated_song_is_quiet_outside_its_events():
