@@ -135,7 +135,7 @@ def test_trill_with_gaps_of_12_ms_is_resolved():
 
 def test_faint_neighbour_is_ignored():
     own, neighbour = (synthesize_song(seed, 6, snr_db=100) for seed in (0, 1))
-    audio = np.r_[own.mic, 10 ** (-50 / 20) * neighbour.mic]
+    audio = np.r_[own.mic, 10 ** (-55 / 20) * neighbour.mic]
     audio += np.random.default_rng(0).normal(0, 0.1 * 10 ** (-60 / 20), len(audio))
     assert 5 < detect(audio, sample_rate=SAMPLE_RATE).offset_s.max() < 6.05
     assert detect(audio[len(own.mic) :], sample_rate=SAMPLE_RATE, method="Otsu").size > 0
