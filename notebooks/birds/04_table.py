@@ -15,19 +15,19 @@
 # ---
 
 # %% [markdown]
-# # Table 1 of Kumar et al.
+# # The paper's claims, and its Table 1
 #
-# Every figure here is computed from the counts that [03_dcca_vs_bdcca](03_dcca_vs_bdcca.ipynb) stored.
+# ANSWER
 #
-# **Reads** the runs under `run_dir`; by default the recorded ones, on the real `finch-pairs` recordings (Gu et al.,
-# Apache-2.0). **Writes** nothing. **Next:** [05_released_models](05_released_models.ipynb).
+# **Reads** the runs of [03_dcca_vs_bdcca](03_dcca_vs_bdcca.ipynb) under `run_dir`; by default the recorded ones, on the
+# real `finch-pairs` recordings (Gu et al., Apache-2.0). **Writes** nothing. **Next:**
+# [05_released_models](05_released_models.ipynb).
 
 # %% tags=["parameters"]
 run_dir = ""  # one run, or a directory above several; empty: the recorded runs
 download = False  # fetch the audio for sed_eval and Fig. 5 if it is missing
 
 # %%
-import itertools
 import warnings
 
 import matplotlib.pyplot as plt
@@ -38,158 +38,196 @@ from earmark.birds.features import FRAME_S
 from earmark.birds.scoring import COLLAR_S, OFFSET_FRACTION
 from earmark_studies import plots
 from earmark_studies.birds import figures, results
-from earmark_studies.birds.methods import get_palette, sort_methods
-from earmark_studies.birds.results import list_event_pairs, summarize_costs
+from earmark_studies.birds.methods import METHODS, get_palette, sort_methods
 from earmark_studies.parameters import check_parameters
-from earmark_studies.runs import get_recorded_directory
 
-# %%
 check_parameters(globals(), run_dir=str, download=bool)
 plots.use_style()
-runs = results.load_runs(run_dir or get_recorded_directory("birds/finch-pairs"))
-counts = results.sort_rows(runs.read_table("counts", "condition", "seed"))
-conditions = list(counts.condition.unique())
-methods = sort_methods(counts.method)
-palette = get_palette([*methods, *results.PUBLISHED.index])
-caption = plots.escape_math(runs.caption)
 
 # %% [markdown]
-# ## The table
+# ## The claims
 #
-# Scores are by frame (10.7 ms), with the counts pooled over the folds. They are means over seeds; `f1_sd` is the
-# standard deviation of F1. DCRNN*'s input is the accelerometers, which get no added noise. The other rows use the
-# microphone alone. fb-DCCA is ours. So are `earmark`, which is **pre-trained** on other birds, and `earmark-scratch`,
-# which is not: see [07_beyond](07_beyond.ipynb), also for the `Otsu` baseline. Runs that differ in an option get
-# separate rows.
+# Each row is a difference in frame F1 between recorded runs, taken seed by seed. A claim *holds* if the 95% interval
+# of the mean lies above zero, and is *reversed* if it lies below. The seeds vary the training and not the audio, so
+# other recordings could give other verdicts. None of this audio is the paper's.
+
+# %%
+results.evaluate_claims()
+
+# %% [markdown]
+# ## Table 1
+#
+# Scores are by frame (10.7 ms), with the counts pooled over the folds. The noisy conditions add white noise to the
+# microphone, which is the only input at test time of every row but DCRNN*. The rows after b-DCCA are ours: see
+# [03_dcca_vs_bdcca](03_dcca_vs_bdcca.ipynb#Beyond-the-paper), and [07_beyond](07_beyond.ipynb) for `earmark` and Otsu.
 #
 # The published figures come from other recordings, a random split and a segment length that the paper does not give.
 # Compare the order of the rows, and not the size of the figures.
 
 # %%
-print(f"Table 1: {runs.caption}")
-print(*results.find_constant_predictors(counts) or ["No detector collapsed to one class."], sep="\n")
-results.format_table1(runs)
-
-# %% [markdown]
-# Every network selects its threshold by one rule, on each fold's validation audio: the one nearest to 0.5 whose F1 is
-# within one standard error of the best. In `finch-pairs` that audio lasts only 10 s, so here is F1 at a constant 0.5
-# too.
-
-# %%
-network_counts = counts[(counts.threshold == 0.5) & ~counts.method.str.startswith("Otsu")]
-constant_scores = results.aggregate_counts(network_counts, ["condition", "method", "seed"])
-constant_scores.pivot_table(index="condition", columns="method", values="f1", sort=False).round(2)
-
-# %% [markdown]
-# A run also stores what each row costs in one fold: its parameters at test time, the training examples (crops or clips)
-# that it draws, their total duration, and the wall time of training. A teacher's training is included, and pre-training
-# is not.
-
-# %%
-costs = summarize_costs(runs)
-print(costs.to_string() if len(costs) else "These runs have no costs.csv.")
-print(results.describe_budget(runs))
-
-# %%
+runs = results.load_table1(run_dir)
+counts = results.sort_rows(runs.read_table("counts", "condition", "seed"))
 scores = results.compute_frame_scores(counts)
-bars = results.append_published(scores)
-ax = sns.barplot(bars, x="condition", y="f1", hue="method", palette=palette, errorbar=("pi", 100))
-ax.set(title=f"Ours: {caption}. Lines: the range over seeds", xlabel="", ylabel="Frame F1", ylim=(0, 1))
-sns.move_legend(ax, "upper left", bbox_to_anchor=(1, 1), title=None)
+methods = sort_methods(counts.method)
+palette = get_palette([*methods, *results.PUBLISHED.index])
+caption = plots.escape_math(runs.caption)
+
+# %%
+panels = results.append_published(scores).groupby("condition", sort=False)
+figure_size = (2 + 2.3 * len(panels), 1.5 + 0.25 * len(palette))
+fig, axes = plt.subplots(1, len(panels), figsize=figure_size, sharey=True)
+for ax, (name, rows) in zip(axes, panels, strict=True):
+    style = {"x": "f1", "y": "method", "order": sort_methods(palette), "ax": ax}
+    sns.barplot(rows, hue="method", palette=palette, errorbar=None, alpha=0.5, legend=False, **style)
+    sns.stripplot(rows, color="0.15", size=3, jitter=False, **style)
+    ax.set(title=name, xlabel="F1", ylabel="", xlim=(0, 1))
+fig.suptitle(f"Ours: {caption}. A bar is a mean, and a dot a seed")
 plt.show()
 
 # %% [markdown]
-# The paper's claims are that b-DCCA beats DCCA, and that it beats DCRNN. These are the differences in F1, seed by seed,
-# with their 95% intervals, and the same for any fb-DCCA runs. The seeds vary the training and not the audio, so
-# other recordings could differ by more.
+# In figures, with each row's cost in one fold: its parameters at test time, the crops or clips that it draws in
+# training, their duration, and the time taken. A teacher's training is included, and pre-training is not.
 
 # %%
-results.compare_methods(scores, "f1", ["condition"], itertools.product(["b-DCCA", "fb-DCCA"], ["DCCA", "DCRNN"]))
+print(f"Mean frame F1: {runs.caption}", results.describe_budget(runs))
+print(*results.find_constant_predictors(counts) or ["No detector collapsed to one class."], sep="\n")
+results.summarize_table1(runs)
 
 # %% [markdown]
-# ### With as many examples as `earmark`
+# ## Do unlabelled pairs help when labels are scarce?
 #
-# In these recorded runs, whatever `run_dir` is, the best of the other microphone rows in each condition draws as many
-# examples as `earmark` and its pre-training together, for one seed. The DCRNN is there in every condition.
+# That is the paper's thesis. These recorded runs keep only the start of each labelled training block, down to 9 s in
+# all. The teacher loses the same labels, and every run keeps its 10 s of validation audio.
+
 
 # %%
-long_runs = results.load_runs(get_recorded_directory("studies/equal-examples"))
-print(long_runs.caption, summarize_costs(long_runs).to_string(), sep="\n")
-long_runs.read_table("table").round(2)
+def draw_trend(scores, parameter, **labels):
+    """Draw each method's mean F1, with a dot for each seed, over a logarithmic axis."""
+    _, ax = plt.subplots(figsize=(8, 3.8))
+    style = {"x": parameter, "y": "f1", "hue": "method", "palette": get_palette(METHODS), "ax": ax}
+    sns.lineplot(scores, hue_order=sort_methods(scores.method), errorbar=None, **style)
+    sns.scatterplot(scores, s=14, legend=False, **style)
+    ax.set(xscale="log", ylabel="Frame F1", **labels)
+    ax.set_xticks(scores[parameter].unique(), scores[parameter].unique())
+    ax.minorticks_off()
+    return ax
 
-# %% [markdown]
-# ## Precision against recall
-#
-# Each curve runs through the thresholds, with the counts pooled over seeds. The dot is the validation threshold's
-# score.
 
 # %%
-curves = results.aggregate_counts(counts, ["condition", "method", "threshold"]).query("tp > 0")
-pooled_scores = results.compute_frame_scores(counts, ["condition", "method"])
-fig, axes = plt.subplots(1, len(conditions), figsize=(1 + 3.2 * len(conditions), 3.4), sharey=True, squeeze=False)
-style = {"x": "recall", "y": "precision", "hue": "method", "palette": palette}
-for ax, condition in zip(axes[0], conditions, strict=True):
-    condition_curves = curves[curves.condition == condition]
-    sns.lineplot(condition_curves, sort=False, estimator=None, legend=ax is axes[0, 0], ax=ax, **style)
-    sns.scatterplot(pooled_scores[pooled_scores.condition == condition], legend=False, ax=ax, **style)
-    ax.set(title=condition, xlim=(0, 1), ylim=(0, 1.02), xlabel="Recall", ylabel="Precision")
-fig.suptitle(caption)
+title = "Recorded: real data (finch-pairs), noisy"
+ax = draw_trend(results.load_scarce_label_scores(), "labelled_percent", xlabel="Labelled audio (%)", title=title)
+no_labels = results.load_table1().read_table("table").query("method == 'earmark-no-labels' and condition == 'noisy'")
+if len(no_labels):
+    ax.axhline(no_labels.f1.mean(), color="0.3", linestyle="--", label="earmark-no-labels")
+ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
 plt.show()
 
 # %% [markdown]
-# ## Frame confusions
+# SCARCE
 #
-# Silence is so common that a few percent of false positives already cost much of the precision.
+# ## Does more unlabelled audio help?
+#
+# `finch-pairs` has 200 s of it, and the paper eight hours. Only the simulator can cover that range. Each encoder makes
+# five passes over the audio, as in the authors' code, which takes 75 to 4,500 steps. `teacher-labels` takes 300 to
+# 2,400 steps, and so does the DCRNN, which shows what the steps alone are worth.
 
 # %%
-figure_size = (2 * len(methods), 0.5 + 1.9 * len(conditions))
-fig, axes = plt.subplots(len(conditions), len(methods), figsize=figure_size, squeeze=False)
-for ax in axes.flat:
-    ax.set_axis_off()  # a method need not have a run in every condition
-for row in pooled_scores.itertuples():
+labels = {"xlabel": "Unlabelled audio (minutes)", "title": "Recorded: simulated data, 8% vocal, wing flaps"}
+ax = draw_trend(results.load_unlabelled_audio_scores(), "unlabelled_minutes", **labels)
+ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
+plt.show()
+
+# %% [markdown]
+# DCCA and b-DCCA do not improve, and with two hours or more, one seed of three loses the calls. fb-DCCA catches up with
+# the DCRNN at eight hours. Only `teacher-labels` passes it, so the extra audio is best used through the teacher.
+#
+# ## Behind the scores
+#
+# The rest of this notebook returns to `run_dir`, and takes its middle condition. Each curve runs through the
+# thresholds, with the counts pooled over seeds. The dot is the score at the threshold that the validation audio chose:
+# the one nearest to 0.5 whose F1 is within one standard error of the best.
+
+# %%
+conditions = counts.condition.unique()
+condition = conditions[len(conditions) // 2]
+condition_counts = counts[counts.condition == condition]
+curves = results.aggregate_counts(condition_counts, ["method", "threshold"]).query("tp > 0")
+pooled_scores = results.compute_frame_scores(condition_counts, ["method"])
+_, ax = plt.subplots(figsize=(7, 4))
+style = {"x": "recall", "y": "precision", "hue": "method", "palette": palette, "ax": ax}
+sns.lineplot(curves, sort=False, estimator=None, linewidth=1, **style)
+sns.scatterplot(pooled_scores, legend=False, **style)
+ax.set(title=f"{caption}, {condition}", xlim=(0, 1), ylim=(0, 1.02), xlabel="Recall", ylabel="Precision")
+ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
+plt.show()
+
+# %% [markdown]
+# Silence is so common that calling a few percent of it vocal already costs much of the precision. These are the
+# confusions of the first four rows.
+
+# %%
+first_rows = pooled_scores[:4]
+fig, axes = plt.subplots(1, len(first_rows), figsize=(1 + 2.2 * len(first_rows), 2.6), squeeze=False)
+for ax, row in zip(axes[0], first_rows.itertuples(), strict=True):
     matrix = pd.DataFrame([[row.tn, row.fp], [row.fn, row.tp]], ["silent", "vocal"], ["silent", "vocal"])
-    ax = axes[conditions.index(row.condition), methods.index(row.method)]
-    ax.set_axis_on()
-    plots.draw_confusion_matrix(ax, matrix, title=f"{row.method}\n{row.condition}")
+    plots.draw_confusion_matrix(ax, matrix, title=row.method)
     ax.label_outer(remove_inner_ticks=True)
-fig.suptitle(caption)
+fig.suptitle(f"{caption}, {condition}")
 plt.show()
 
 # %% [markdown]
-# ## The score depends on the segment length
-#
-# The paper scores by segment. A longer segment tolerates larger errors of timing. Scoring by event requires each call's
-# onset within a collar, and its offset within that collar or 20% of the call.
+# The paper scores by segment, and a longer segment tolerates larger errors of timing. Scoring by event requires each
+# call's onset within a collar, and its offset within that collar or 20% of the call.
 
 # %%
-segments = results.sort_rows(runs.read_table("segments", "condition", "seed"))
-unit_scores = results.aggregate_counts(segments, ["condition", "method", "seed", "unit"])
-table = unit_scores.pivot_table(index=["condition", "method"], columns="unit", values="f1", sort=False)
+segments = results.sort_rows(runs.read_table("segments", "condition", "seed")).query("condition == @condition")
+unit_scores = results.aggregate_counts(segments, ["method", "seed", "unit"])
+table = unit_scores.pivot_table(index="method", columns="unit", values="f1", sort=False)
 unit_names = {unit: f"{int(unit.split()[0]) * FRAME_S * 1000:.0f} ms" for unit in table if unit != "event"}
-print(f"F1: {runs.caption}")
-table.rename(columns=unit_names | {"event": f"event, {1000 * COLLAR_S:.0f} ms collar"}).round(2)
+table = table.rename(columns=unit_names | {"event": f"event, {1000 * COLLAR_S:.0f} ms collar"})
+print(f"Precision and recall by frame, and F1 by segment length: {runs.caption}, {condition}")
+scores[scores.condition == condition].groupby("method", sort=False)[["precision", "recall"]].mean().join(table).round(2)
 
 # %% [markdown]
-# ## One run, scored by sed_eval
+# ### Fig. 5: one clip
 #
-# The counts above are earmark's; the paper uses sed_eval. A run stores its detected events and no labels, so the rest
-# of this notebook needs the audio. It takes the first run of the middle condition.
+# This is the most vocal test clip of the first fold, with every method's detections for one seed. A run stores no
+# labels, so they and the spectrogram are drawn only if the audio is available.
 
 # %% tags=["nbval-ignore-output"]
-condition = conditions[len(conditions) // 2]
 run_directory = next(path for path, run in runs.descriptions.items() if run["parameters"]["condition"] == condition)
 test_blocks = results.load_test_blocks(runs.descriptions[run_directory], download=download)
 
+# %%
+clip_key = ["condition", "seed", "recording", "start_s"]
+example = runs.read_run_table(run_directory, "example", "condition", "seed").iloc[0]
+examples = runs.read_table("example", "condition", "seed")
+examples = results.sort_rows(examples[(examples[clip_key] == example[clip_key]).all(axis=1)])
+lanes = {method: rows.probability > rows.threshold for method, rows in examples.groupby("method", sort=False)}
+
+# %%
+fig, (top, bottom) = plt.subplots(2, sharex=True, figsize=(9, 5))
+if test_blocks:
+    clips = [clip for block in test_blocks[0] if block.recording == example.recording for clip in block.split_clips()]
+    clip = min(clips, key=lambda clip: abs(clip.start_s - example.start_s))
+    figures.draw_spectrogram(top, 10 * clip.mic)
+    lanes = {"labels": clip.vocal} | lanes
+figures.draw_lanes(bottom, lanes)
+top.set(title=f"Fig. 5, microphone and detections: {caption}, {condition}")
+plt.show()
+
 # %% [markdown]
-# If that run has no `events.csv`, or its audio is absent, sed_eval scores a recorded run on the simulator instead.
+# ### The same counts from sed_eval
+#
+# The paper scores with sed_eval, so we score that run's stored events with it again. If it has none, or its audio is
+# absent, a recorded run on the simulator stands in.
 
 # %%
 can_rescore = test_blocks and (run_directory / "events.csv").exists()
-rescored_run = results.load_runs(run_directory if can_rescore else get_recorded_directory("studies/sed-eval"))
+rescored_run = results.load_runs(run_directory) if can_rescore else results.load_study("sed-eval")
 (description,) = rescored_run.descriptions.values()
 reference_blocks = test_blocks if can_rescore else results.load_test_blocks(description, download=False)
 detected_events = rescored_run.read_table("events")
-stored_counts = results.aggregate_counts(rescored_run.read_table("segments"), ["method", "unit"])
 
 
 # %%
@@ -200,47 +238,17 @@ def run_sed_eval(method):
 
     by_segment = SegmentBasedMetrics(["call"], time_resolution=1.0)
     by_event = EventBasedMetrics(["call"], t_collar=COLLAR_S / FRAME_S, percentage_of_length=OFFSET_FRACTION)
-    for reference, estimate, frame_count in list_event_pairs(reference_blocks, detected_events, method):
+    for reference, estimate, frame_count in results.list_event_pairs(reference_blocks, detected_events, method):
         by_segment.evaluate(reference, estimate, evaluated_length_seconds=frame_count)
         by_event.evaluate(reference, estimate)
     return {"1 frames": by_segment, "event": by_event}
 
 
 # %% tags=["nbval-ignore-output"]
-metrics = {method: run_sed_eval(method) for method in stored_counts.method.unique()}
-reported_method = next(iter(metrics))
-print(f"sed_eval's report for {reported_method}, by frame: {rescored_run.caption}")
-print(metrics[reported_method]["1 frames"].result_report_overall())
-
-# %% tags=["nbval-ignore-output"]
-comparison = stored_counts.query("unit in ['1 frames', 'event']").set_index(["method", "unit"])[["tp", "fp", "fn"]]
-sed_eval_counts = comparison.copy()
-for method, unit in comparison.index:
-    totals = metrics[method][unit].overall
-    sed_eval_counts.loc[(method, unit), :] = [int(totals[key]) for key in ("Ntp", "Nfp", "Nfn")]
-print("The counts agree:", sed_eval_counts.equals(comparison))
-pd.concat({"earmark": comparison, "sed_eval": sed_eval_counts}, axis=1)
-
-# %% [markdown]
-# ## Fig. 5: one clip
-#
-# This is the most vocal test clip of the first fold, in the middle condition, with every method's detections for one
-# seed. The spectrogram and the labels are drawn if the audio is available.
-
-# %%
-clip_key = ["condition", "seed", "recording", "start_s"]
-example = runs.read_run_table(run_directory, "example", "condition", "seed").iloc[0]
-examples = runs.read_table("example", "condition", "seed")
-examples = results.sort_rows(examples[(examples[clip_key] == example[clip_key]).all(axis=1)])
-lanes = {method: rows.probability > rows.threshold for method, rows in examples.groupby("method", sort=False)}
-
-# %%
-fig, (top, bottom) = plt.subplots(2, sharex=True, figsize=(9, 4), height_ratios=(3, 2))
-if test_blocks:
-    clips = [clip for block in test_blocks[0] if block.recording == example.recording for clip in block.split_clips()]
-    clip = min(clips, key=lambda clip: abs(clip.start_s - example.start_s))
-    figures.draw_spectrogram(top, 10 * clip.mic)
-    lanes = {"labels": clip.vocal} | lanes
-figures.draw_lanes(bottom, lanes)
-top.set(title=f"Fig. 5, microphone and detections: {caption}, {condition}")
-plt.show()
+stored_counts = rescored_run.read_table("segments").groupby(["method", "unit"])[["tp", "fp", "fn"]].sum()
+are_equal = [
+    stored_counts.loc[method, unit].tolist() == [metrics.overall[key] for key in ("Ntp", "Nfp", "Nfn")]
+    for method in stored_counts.index.unique("method")
+    for unit, metrics in run_sed_eval(method).items()
+]
+print(f"{sum(are_equal)} of {len(are_equal)} sets of counts, by frame and by event, agree: {rescored_run.caption}")

@@ -103,8 +103,8 @@ def test_a_new_method_on_a_new_dataset_reaches_the_table_and_its_figures(analyse
 
 def test_sed_eval_gives_the_stored_counts(analysed):
     assert analysed["can_rescore"]
-    assert analysed["comparison"].tp.sum() > 0
-    assert analysed["sed_eval_counts"].equals(analysed["comparison"])
+    assert analysed["stored_counts"].tp.sum() > 0
+    assert analysed["are_equal"] == [True] * 2 * len(analysed["methods"])
 
 
 @pytest.mark.parametrize("method", ["DCCA", "b-DCCA", "fb-DCCA"])

@@ -316,7 +316,7 @@ def summarize_table1(runs: Runs) -> pd.DataFrame:
     scores = sort_rows(runs.read_table("table"))
     table = scores.pivot_table(index="method", columns="condition", values="f1", sort=False).round(2)
     table.insert(0, "seeds", scores.groupby("method").seed.nunique())
-    return table.join(summarize_costs(runs))
+    return table.join(summarize_costs(runs).astype("Int64"))
 
 
 def load_scarce_label_scores() -> pd.DataFrame:
@@ -370,27 +370,24 @@ def summarize_detectors(scores: pd.DataFrame) -> pd.DataFrame:
 def evaluate_claims() -> pd.DataFrame:
     """Test the paper's claims on the recorded runs. A claim holds if its difference is positive."""
     table1 = load_table1()
-    f1_tables = {
-        f"real, {name}": pivot_seeds(rows)
-        for name, rows in sort_rows(table1.read_table("table")).groupby("condition", sort=False)
-    }
-    f1_tables["simulated, rare calls"] = pivot_seeds(load_study("balancing-detector").read_table("table"))
-    batches = table1.read_table("batches", "condition", "seed").query("condition == 'noisy'")
-    entropy = batches.pivot_table(index="seed", columns="method", values="entropy_bits")
+    real = pivot_seeds(table1.read_table("table"), "condition")
+    f1 = {f"real, {condition}": real.loc[condition] for condition in CONDITIONS}
+    f1["simulated, 2% vocal"] = pivot_seeds(load_study("balancing-detector").read_table("table"))
+    entropy = table1.read_table("batches", "seed").pivot_table(index="seed", columns="method", values="entropy_bits")
     scarce = pivot_seeds(load_scarce_label_scores(), "labelled_percent").loc[10]
     by_minutes = pivot_seeds(load_unlabelled_audio_scores(), "unlabelled_minutes")["b-DCCA"]
 
-    def subtract_f1(first: str, second: str) -> dict[str, pd.Series]:
-        return {evidence: f1[first] - f1[second] for evidence, f1 in f1_tables.items()}
+    def subtract_f1(first: str, second: str, sources: Iterable[str] = f1) -> dict[str, pd.Series]:
+        return {source: f1[source][first] - f1[source][second] for source in sources}
 
     claims = {
-        "DCRNN* beats DCRNN": subtract_f1("DCRNN*", "DCRNN"),
-        "DCRNN beats DCCA": subtract_f1("DCRNN", "DCCA"),
+        "Accelerometers beat a noisy microphone": subtract_f1("DCRNN*", "DCRNN", ["real, noisy"]),
+        "The spectrogram beats DCCA": subtract_f1("DCRNN", "DCCA"),
+        "b-DCCA's batches have more entropy": {"real, in bits": entropy["b-DCCA"] - entropy["DCCA"]},
         "b-DCCA beats DCCA": subtract_f1("b-DCCA", "DCCA"),
-        "b-DCCA beats DCRNN": subtract_f1("b-DCCA", "DCRNN"),
-        "It does so if labels are scarce": {"real, noisy, 10% of labels": scarce["b-DCCA"] - scarce["DCRNN"]},
-        "More unlabelled audio helps it": {"simulated, 480 minus 8 minutes": by_minutes[480] - by_minutes[8]},
-        "Its batches have more entropy": {"real, in bits": entropy["b-DCCA"] - entropy["DCCA"]},
+        "b-DCCA beats the spectrogram": subtract_f1("b-DCCA", "DCRNN"),
+        "It does so when labels are scarce": {"real, noisy, 10% of them": scarce["b-DCCA"] - scarce["DCRNN"]},
+        "More unlabelled audio improves it": {"simulated, 480 minus 8 minutes": by_minutes[480] - by_minutes[8]},
     }
     rows = [
         (claim, evidence, values.count(), describe_difference(values), judge_difference(values))
