@@ -9,6 +9,7 @@ PORT ?= 8866
 SCHEDULER ?= local
 WORKERS ?= 2
 MEASURE ?= peers
+INITIAL_RUN ?=
 NOTEBOOKS ?= $(wildcard notebooks/*.py notebooks/*/*.py)
 PYTHON ?=
 VENV ?= .venv
@@ -52,10 +53,11 @@ sweeps: install
 		-r grid when-it-helps -r output_dir "$(OUT)/studies/when-it-helps" -r scheduler "$(SCHEDULER)" -p workers $(WORKERS)
 
 bench: install
-	$(BIN)/python -m pip install --quiet --editable ".[bench]"
+	$(if $(filter peers,$(MEASURE)),$(BIN)/python -m pip install --quiet --editable ".[bench]")
+	$(if $(filter vak,$(MEASURE)),$(BIN)/python -m pip install --quiet --editable ".[vak]")
 	mkdir -p "$(OUT)/report"
 	$(BIN)/papermill notebooks/batch/benchmarks.ipynb "$(OUT)/report/benchmarks.ipynb" --no-progress-bar \
-		--stdout-file /dev/stdout -r measure "$(MEASURE)" -r output_dir "$(OUT)/speed"
+		--stdout-file /dev/stdout -r measure "$(MEASURE)" -r initial_run "$(INITIAL_RUN)" -r output_dir "$(OUT)/speed"
 
 weights: install
 	$(BIN)/python scripts/weights.py "$(OUT)/shipped"
