@@ -49,7 +49,7 @@ def count(
     sample_rate : float, optional
         Sample rate in Hz. Required for an array, and not allowed for a file.
     threshold : float, optional
-        The score, from 0 to 1, that a class must exceed to be named. By default the counter's own: 0.25 for a
+        The score, from 0 to 1, that a class must exceed to be named. By default the counter's own: 0.2 for a
         shipped one. It does not affect the count.
     classes : iterable of str, optional
         Name only these, of the columns of `predict_classes`. It does not affect the count.

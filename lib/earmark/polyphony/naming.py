@@ -79,7 +79,7 @@ TAG_CLASSES = {
 MIN_TAG = 0.1  # a tag has met few recordings, so it cannot overrule a high score of YAMNet
 
 # A broad name's score is lowered by a multiple of the best narrower name's, so that one sound gets one name.
-# The multiple is 1 between peers. It is higher where a class of the paper outranks an added one.
+# The multiple is 1 between peers. At 4, any narrower score over `THRESHOLD` keeps the broad one under it.
 OUTRANKED_NAMES = {
     "airplane": (1, "helicopter"),
     "alarm": (1, "car; siren"),
@@ -93,7 +93,7 @@ OUTRANKED_NAMES = {
 }
 SQUARED_NAMES = "music; speech"  # AudioSet's commonest classes get middling scores on many other sounds
 POOLED_PATCH_COUNT = 2
-THRESHOLD = 0.25
+THRESHOLD = 0.2
 
 
 class NameScorer:
