@@ -354,7 +354,7 @@ def _evaluate_classifiers(
     # The teacher's agreement with its own initial weights says nothing against its student.
     is_better = not data.labelled or (gains.sum() > 0 and gains.event_f1 > -EVENT_F1_TOLERANCE)
     selected = "after" if is_better else "before"
-    notes = data.notes + (_describe_reliability(held_out, selected, data) if data.labelled else [])
+    notes = data.notes + _describe_reliability(held_out, selected, data)
 
     types = None
     confusions = {}
@@ -387,7 +387,7 @@ def _describe_reliability(held_out: pd.DataFrame, selected: str, data: _Training
     notes = []
     if selected == "before":
         notes.append("Fine-tuning did not improve frame and event F1 together, so the run keeps the initial weights")
-    if held_out.Otsu.sum() > held_out[selected].sum():
+    if data.labelled and held_out.Otsu.sum() > held_out[selected].sum():
         notes.append('Otsu\'s threshold beats this run on the held-out audio. Consider detect(method="Otsu")')
     if (event_count := sum(len(recording.events) for recording in data.scored_parts["held-out"])) < MIN_HELD_OUT_EVENTS:
         notes.append(f"The held-out audio has only {event_count} events: too short to tell which detector is better")

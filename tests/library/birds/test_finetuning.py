@@ -154,7 +154,7 @@ def test_accelerometers_alone_teach_the_microphone(tmp_path, longer_schedule):
     with pytest.raises(ValueError, match="annotations or accelerometers"):
         fine_tune(directory, tmp_path / "run")
     write_song(directory, synthesize_song(0, 20, snr_db=-10), has_labels=False, has_accelerometer=True)
-    with pytest.warns(UserWarning, match="not whether either is right"):
+    with pytest.warns(UserWarning, match="not whether either is right"), pytest.warns(match="too short to tell"):
         fine_tune(directory, tmp_path / "run")
     test = synthesize_song(1, 10, snr_db=-10)
     assert score_song(test, run=tmp_path / "run").frame_f1 > score_song(test).frame_f1 + 0.03
