@@ -36,7 +36,7 @@ from earmark_studies.birds.data.corpora import BENGALESE_SAMPLE_RATE, FINE_TUNIN
 from earmark_studies.jobs import Job, execute_notebook, find_pending_jobs, get_notebook_path
 from earmark_studies.runs import get_output_root
 
-TIMEOUT_S = 1500  # of vak's CPU time
+TIMEOUT_S = 400  # of vak's CPU time
 CHECKPOINT_STEPS = 100
 PRETRAINING = {"dataset": "everything", "budget": "standard", "without": "bengalese-finch", "steps": 2500}
 
