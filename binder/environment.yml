@@ -20,6 +20,8 @@ dependencies:
   - soxr-python=1
   - tqdm
   - filelock
+  - requests
+  - urllib3
   - joblib
   - pydantic=2
   - pyyaml
