@@ -71,6 +71,14 @@ def test_features_do_not_depend_on_audio_outside_the_block():
     assert torch.equal(blocks.Block.from_recording(cage.extract_span(0, 4)).mic, before)
 
 
+@pytest.mark.parametrize(("percent", "expected"), [(10, (75, 15)), (50, (375, 75)), (100, (750, 150))])
+def test_a_truncated_block_keeps_its_vocal_fraction(percent, expected):
+    block = blocks.Block.from_recording(simulate_cage("x", 8).extract_span(0, 8))
+    block.vocal[:] = torch.arange(750) >= 600
+    (truncated,) = blocks.truncate_training_blocks(blocks.Fold([block], [], [], []), percent).train
+    assert (len(truncated.vocal), truncated.vocal.sum()) == expected
+
+
 def test_only_the_copied_split_leaks():
     folds = load_folds("simulated", "clean", MINUTES)
     assert_disjoint(blocks.split_randomly(folds, copy=False, seed=0)[0])

@@ -128,8 +128,18 @@ def count_frames(blocks: Sequence[Block]) -> int:
 
 
 def truncate_training_blocks(fold: Fold, percent: int) -> Fold:
-    """Keep only the first `percent` of each training block."""
-    return replace(fold, train=[block.slice_frames(0, len(block.vocal) * percent // 100) for block in fold.train])
+    """Keep `percent` of each training block: the first span whose vocal fraction is nearest to the block's.
+
+    Calls come in bouts, so a block's start may have none.
+    """
+
+    def truncate_block(block: Block) -> Block:
+        frame_count = len(block.vocal) * percent // 100
+        sums = np.r_[0, np.cumsum(block.vocal)]
+        vocal_counts = sums[frame_count:] - sums[: len(sums) - frame_count]
+        return block.slice_frames(int(np.abs(vocal_counts - sums[-1] * percent / 100).argmin()), frame_count)
+
+    return replace(fold, train=list(map(truncate_block, fold.train)))
 
 
 def split_randomly(folds: list[Fold], *, copy: bool, seed: int) -> list[Fold]:
