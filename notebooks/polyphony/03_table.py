@@ -115,7 +115,8 @@ findings
 
 # %% [markdown]
 # Below the `paper` budget, our YOLOs are a quarter as wide as the paper's and have no COCO weights. So their rows test
-# the idea at a small size, and do not contradict the paper's.
+# the idea at a small size, and do not contradict the paper's. The recorded ones also have one seed, and take their tag
+# scores [after suppression](05_boxes.ipynb), which can lower them. Treat the five verdicts on YOLO as provisional.
 #
 # ## Is `earmark` better, or only trained for longer?
 #

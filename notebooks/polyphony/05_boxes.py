@@ -128,7 +128,8 @@ plt.show()
 #
 # A class's score is its maximum over all boxes. Suppression keeps only the best class of each box and at most 300
 # boxes, so after it a class that is present can score 0. [02_train](02_train.ipynb) therefore takes the maxima before
-# suppression. Here are both, as means over seeds, each with its own validation threshold.
+# suppression, and stores both kinds. For your own runs they follow, as means over seeds, each with its own validation
+# threshold. The recorded runs hold only the scores after suppression.
 
 # %%
 comparisons = results.runs.read_table("suppression", "method")

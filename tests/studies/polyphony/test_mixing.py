@@ -59,6 +59,6 @@ def test_cached_spectrograms_equal_those_computed_for_each_batch(monkeypatch):
     mixtures = mixing.draw_split(STEMS, "test", per_polyphony=3)
     indices = torch.tensor([17, 0, 5, 0])
     expected = torch.stack([compute_log_mel(mixtures[index].render_audio()) for index in indices])
-    torch.testing.assert_close(inputs.Spectrograms(mixtures, 1, torch.device("cpu"))[indices], expected)
+    torch.testing.assert_close(inputs.Spectrograms(mixtures, torch.device("cpu"))[indices], expected)
     monkeypatch.setattr(inputs, "CPU_CACHE_BYTES", 0)
-    torch.testing.assert_close(inputs.Spectrograms(mixtures, 1, torch.device("cpu"))[indices], expected)
+    torch.testing.assert_close(inputs.Spectrograms(mixtures, torch.device("cpu"))[indices], expected)
