@@ -70,6 +70,7 @@ elif dataset in FINE_TUNING_SPLITS:
     recordings, test = FINE_TUNING_SPLITS[dataset]()
 else:
     recordings, test = load_directory_recordings(dataset, ignore, annotation_directory=annotation_dir or None), []
+print(f"{len(recordings)} recordings, {sum(recording.duration_s for recording in recordings):.0f} s in all")
 
 # %% [markdown]
 # ## Fine-tune
