@@ -106,7 +106,7 @@ plt.show()
 #
 # `fine_tune` and [vak](https://github.com/vocalpy/vak)'s TweetyNet each learn a Bengalese finch's syllables from its
 # first minute of song, and are scored on the rest (real audio: Bird0 of Koumura and Okanoya, 2016, CC BY 4.0). vak
-# stops at its first checkpoint that matches the error of `fine_tune`, or at a timeout. Times are CPU seconds on one
+# stops at its first checkpoint that matches the error of `fine_tune`, or after 400 s. Times are CPU seconds on one
 # thread, for one seed, without imports and scoring.
 #
 # `fine_tune` starts from a detector that was trained on other species, and **that pre-training is not counted**.
@@ -134,7 +134,8 @@ plt.show()
 # ## Small cases
 #
 # From here on, each case is a new process, timed from its start. Its memory is the peak of its largest process. A
-# first call is the median of five, and `ratio` compares it with importing PyTorch and pandas alone.
+# first call is the median of five, and `ratio` compares it with importing PyTorch and pandas alone. The recorded
+# figures of this and the following sections are those of release 0.2.0.
 
 # %%
 table = load_timings("small").groupby("case", sort=False)[["seconds", "peak_gb"]].median()
