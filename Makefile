@@ -50,7 +50,7 @@ listen: install
 sweeps: install
 	mkdir -p "$(OUT)/report"
 	$(BIN)/papermill notebooks/batch/sweep.ipynb "$(OUT)/report/sweep.ipynb" --no-progress-bar --stderr-file /dev/stderr \
-		-r grid when-it-helps -r output_dir "$(OUT)/studies/when-it-helps" -r scheduler "$(SCHEDULER)" -p workers $(WORKERS)
+		-r grid splits -r output_dir "$(OUT)/studies/splits" -r scheduler "$(SCHEDULER)" -p workers $(WORKERS)
 
 bench: install
 	$(if $(filter peers,$(MEASURE)),$(BIN)/python -m pip install --quiet --editable ".[bench]")

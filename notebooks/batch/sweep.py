@@ -26,7 +26,7 @@
 # [The manual](../../docs/scale.md#sweeps) has commands for a cluster.
 
 # %% tags=["parameters"]
-notebook = "birds/03_dcca_vs_bdcca"  # or "birds/07_beyond", "polyphony/02_train", "polyphony/08_beyond"
+notebook = "birds/03_dcca_vs_bdcca"  # or any other that trains; a wrong name gives the list
 grid = {"methods": "DCRNN", "seed": [0, 1]}  # or the name of a recorded grid, such as "balancing"
 output_dir = ""  # empty: runs/studies/sweep
 scheduler = "local"  # or "slurm", or an address such as "tcp://127.0.0.1:8786"

@@ -23,15 +23,15 @@
 # gives no better detector there than the spectrogram. Without such a sound there is little to gain, and b-DCCA can do
 # harm.
 #
-# **Reads** recorded runs on the simulated cage, on the real `finch-pairs` (Gu et al., Apache-2.0) and on scenes
-# constructed from it. **Writes** nothing. **Next:** [07_beyond](07_beyond.ipynb). The text describes the recorded runs.
+# **Reads** recorded runs on the simulated cage and on the real `finch-pairs` (Gu et al., Apache-2.0). **Writes**
+# nothing. **Next:** [07_beyond](07_beyond.ipynb). The text describes the recorded runs.
 
 # %% tags=["parameters"]
-run_dir = ""  # the runs of the grid "when-it-helps", which compares splits; empty: the recorded ones
+run_dir = ""  # the runs of the grid "splits", which compares splits; empty: the recorded ones
 table_dir = ""  # the same for Table 1
 map_dir = ""  # the same for "balancing"
 detector_dir = ""  # the same for "balancing-detector"
-constructed_dir = ""  # the same for "balancing-constructed"
+constructed_dir = ""  # your runs of "balancing-constructed", which is not recorded
 
 # %%
 import matplotlib.pyplot as plt
@@ -77,6 +77,8 @@ def draw_cells(cells, shared_sound="wing flaps"):
 
 cells = results.load_cells(map_dir)
 draw_cells(cells)
+if constructed_dir:
+    draw_cells(results.load_cells(constructed_dir), "added transients")
 
 # %% [markdown]
 # **With wing flaps**, a run of DCCA or b-DCCA either finds the calls or loses them, so the number of successes says
@@ -148,13 +150,7 @@ if "effective_clips" in cells.read_table("teacher"):  # runs of earmark 0.2.0 do
     teachers = cells.read_table("teacher", *SCENE_COLUMNS, "seed").query("not wing_flaps")
     by_seed = results.pivot_seeds(probe, *SCENE_COLUMNS, score="average_precision")
     points = teachers.join((by_seed["b-DCCA"] - by_seed.DCCA).rename("gain"), on=[*SCENE_COLUMNS, "seed"])
-    ax = sns.scatterplot(
-        points,
-        x="effective_clips",
-        y="gain",
-        style="vocal_percent",
-        color=palette["b-DCCA"],
-    )
+    ax = sns.scatterplot(points, x="effective_clips", y="gain", style="vocal_percent", color=palette["b-DCCA"])
     ax.axhline(0, color="0.4", linestyle="--", linewidth=1)
     ax.set(xlabel="b-DCCA's effective clip count", ylabel="Average precision minus DCCA's")
     ax.set_title(f"Without wing flaps, one dot a seed: {cells.caption}")
@@ -213,7 +209,7 @@ results.compare_methods(table_runs.read_table("table"), "f1", ["condition"], pai
 # row scores the split by time with the same clips counted 25 times.
 
 # %%
-runs = results.load_study("when-it-helps", run_dir)
+runs = results.load_study("splits", run_dir)
 counts = runs.read_table("counts", "split", "seed").query("chosen == 1 and method == 'DCRNN'")
 clip_key = ["seed", "recording", "start_s"]
 reweighted = counts.query("split == 'copied'")[clip_key].merge(counts.query("split == 'time'"), on=clip_key)

@@ -26,7 +26,7 @@ def escape_math(text: str) -> str:
 
 
 def draw_diagram(*chains: Sequence[str]) -> None:
-    """Draw a flow chart with a row for each chain of boxes. Chains meet position boxes with the same text."""
+    """Draw a flow chart with a row for each chain of boxes. Chains meet at boxes with the same text."""
     positions: dict[str, list[tuple[int, int]]] = {}
     for row, chain in enumerate(chains):
         for column, text in enumerate(chain):

@@ -95,7 +95,7 @@ def test_a_revised_method_is_not_pooled_with_its_earlier_runs_but_the_other_meth
 
 
 @pytest.mark.parametrize(
-    "name", ["balancing", "balancing-detector", "free-choices", "unlabelled-audio", "equal-examples", "when-it-helps"]
+    "name", ["balancing", "balancing-detector", "free-choices", "unlabelled-audio", "equal-examples", "splits"]
 )
 def test_each_named_grid_is_recorded_with_one_run_for_each_job(name, tmp_path, monkeypatch):
     directory = shutil.copytree(get_recorded_directory(f"studies/{name}"), tmp_path / name)

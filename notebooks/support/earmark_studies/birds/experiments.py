@@ -379,21 +379,20 @@ SCARCE_LABEL_GRID = {
     "labelled_percent": [10, 25, 50],
 }
 TABLE1_GRID = {"dataset": "finch-pairs", "budget": "standard", "condition": [*CONDITIONS]}
-EARMARK_GRIDS = [
-    TABLE1_GRID | {"seed": [*range(5)]},
+EARMARK_GRIDS: list[dict] = [
+    TABLE1_GRID | {"seed": [0, 1, 2]},
     TABLE1_GRID | {"seed": [0, 1, 2], "pretrained": False},
     TABLE1_GRID | {"seed": [0, 1, 2], "method": ["earmark-no-labels", "earmark-mic-only"]},
     TABLE1_GRID | {"method": "earmark-zero-shot"},
 ]
-LEAKAGE_GRID = {
+SPLIT_GRID = {
     "dataset": "finch-pairs",
     "condition": "noisy",
     "methods": "DCRNN",
     "split": [*SPLITS],
     "seed": [0, 1, 2],
 }
-# With these steps, the DCRNN draws at least as many examples as `earmark` and its pre-training.
-LONG_DCRNN_GRID = TABLE1_GRID | {"methods": "DCRNN", "detector_steps": 3200}
+LONG_DCRNN_GRID = TABLE1_GRID | {"methods": "DCRNN", "detector_steps": 1650}
 
 # For each name, the notebook and the grids that it runs.
 NAMED_GRIDS: dict[str, tuple[str, list[dict]]] = {
@@ -406,5 +405,5 @@ NAMED_GRIDS: dict[str, tuple[str, list[dict]]] = {
     "earmark-rows": ("birds/07_beyond", EARMARK_GRIDS),
     "earmark-scarce-labels": ("birds/07_beyond", [SCARCE_LABEL_GRID]),
     "equal-examples": ("birds/03_dcca_vs_bdcca", [LONG_DCRNN_GRID]),
-    "when-it-helps": ("birds/03_dcca_vs_bdcca", [LEAKAGE_GRID]),
+    "splits": ("birds/03_dcca_vs_bdcca", [SPLIT_GRID]),
 }

@@ -287,9 +287,9 @@ def load_table1(run_dir: str | Path = "") -> LabelledRuns:
     return load_runs(run_dir or get_recorded_directory("birds/finch-pairs"))
 
 
-def load_cells(run_dir: str | Path = "", name: str = "balancing") -> Runs:
-    """Load the runs of `balancing_cell` that are directly in `run_dir`; if it is empty, those of a recorded grid."""
-    directory = Path(run_dir or get_recorded_directory(f"studies/{name}")).expanduser()
+def load_cells(run_dir: str | Path = "") -> Runs:
+    """Load the runs of `balancing_cell` that are directly in `run_dir`; if it is empty, the recorded map."""
+    directory = Path(run_dir or get_recorded_directory("studies/balancing")).expanduser()
     runs = Runs({path: run for path, run in find_runs(directory, "balancing").items() if path.parent == directory})
     if not runs.descriptions:
         raise FileNotFoundError(f"No finished cell of the balancing map in {directory}")

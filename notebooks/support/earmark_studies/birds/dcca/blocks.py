@@ -135,7 +135,7 @@ def truncate_training_blocks(fold: Fold, percent: int) -> Fold:
 
     def truncate_block(block: Block) -> Block:
         frame_count = len(block.vocal) * percent // 100
-        sums = np.r_[0, np.cumsum(block.vocal)]
+        sums = np.r_[0, block.vocal.numpy().cumsum()]
         vocal_counts = sums[frame_count:] - sums[: len(sums) - frame_count]
         return block.slice_frames(int(np.abs(vocal_counts - sums[-1] * percent / 100).argmin()), frame_count)
 
