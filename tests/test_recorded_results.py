@@ -3,10 +3,15 @@
 import pandas as pd
 import pytest
 
+from earmark.io.files import compute_file_checksum
+from earmark.model_io import read_metadata
 from earmark.polyphony.loading import load_counter
+from earmark.runs import find_runs
 from earmark_studies.birds import results as birds
+from earmark_studies.birds.experiments import PRETRAINED_WEIGHTS
 from earmark_studies.birds.results import SCENE_COLUMNS, load_cells
 from earmark_studies.polyphony.results import load_results
+from earmark_studies.polyphony.tables import load_shipped_run
 from earmark_studies.runs import get_recorded_directory
 
 
@@ -22,9 +27,20 @@ def test_the_recorded_bird_table_follows_from_its_counts_and_meets_its_floor():
     counts, table = runs.read_table("counts", "condition", "seed"), runs.read_table("table")
     pd.testing.assert_frame_equal(birds.compute_frame_scores(counts)[list(table)], table, atol=1e-5)
     seed_counts = table.groupby(["method", "condition"]).size()
-    assert len(seed_counts) == 8 * 3 and (seed_counts.drop("earmark-scratch") == 5).all()
+    assert len(seed_counts) == 11 * 3 and (seed_counts.drop(["earmark-zero-shot", "earmark-mic-only"]) == 3).all()
     assert not birds.find_constant_predictors(counts)
     assert table.query("method == 'DCRNN' and condition == 'clean'").f1.mean() >= 0.83
+
+
+@pytest.mark.parametrize("directory", ["birds/finch-pairs", "studies/scarce-labels"])
+def test_the_recorded_detectors_start_from_weights_that_never_met_finch_pairs(directory):
+    assert "finch-pairs" not in read_metadata(PRETRAINED_WEIGHTS)["training"]["checksums"]
+    hashes = {
+        run["settings"]["initial_weights"]
+        for run in find_runs(get_recorded_directory(directory), "birds").values()
+        if run["parameters"]["methods"].startswith("earmark") and run["parameters"]["methods"] != "earmark-scratch"
+    }
+    assert hashes == {compute_file_checksum(PRETRAINED_WEIGHTS)}
 
 
 def test_the_recorded_probe_table_holds_the_tables_of_its_cells():
@@ -34,11 +50,10 @@ def test_the_recorded_probe_table_holds_the_tables_of_its_cells():
     assert expected.groupby([*SCENE_COLUMNS, "method"]).seed.nunique().tolist() == [8] * (8 * 5)
 
 
-def test_the_shipped_counters_have_the_recorded_calibrations():
-    for weights, directory in {"esc50": "studies/unseen-classes", "esc10": "polyphony/esc10"}.items():
-        validation = load_results(get_recorded_directory(directory)).get_first_run("earmark").tables["validation"]
-        expected = validation.loc[0, ["scale", "tilt"]].tolist()
-        assert load_counter(weights=weights).model.calibration.tolist() == pytest.approx(expected, abs=1e-3)
+@pytest.mark.parametrize(("weights", "dataset"), [("esc50", "esc50-unseen-field"), ("esc10", "esc10-field")])
+def test_the_shipped_counters_have_the_recorded_calibrations(weights, dataset):
+    expected = load_shipped_run(dataset).tables["validation"].loc[0, ["scale", "tilt"]].tolist()
+    assert load_counter(weights=weights).model.calibration.tolist() == pytest.approx(expected, abs=1e-3)
 
 
 def test_the_recorded_counting_table_follows_from_its_predictions_and_meets_its_floors():

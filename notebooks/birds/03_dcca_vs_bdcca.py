@@ -35,10 +35,10 @@ device = "auto"  # or "cpu", "cuda"
 output_dir = ""  # empty: runs/birds/<dataset>-<budget>
 overwrite = False  # replace a finished run of the same name
 
-# A first reading needs none of these options, which docs/runs.md explains.
+# A first reading needs none of these options.
 bins = 10  # B in Eq. 4
 mapping = "count"  # or "sqrt", "square", "softplus"; "labels" bins the simulator's clips by their true labels
-labelled_percent = 100  # of the training audio
+labelled_percent = 100  # of each training block; validation audio stays whole
 split = "time"  # "random" and "copied" leak on purpose; see 06_when_it_helps
 vocal_percent = 8  # "simulated" and "finch-pairs-constructed" only
 unlabelled_minutes = 0  # simulator only; 0: as the budget has it

@@ -17,7 +17,9 @@
 # %% [markdown]
 # # The paper's claims, and its Table 1
 #
-# ANSWER
+# **On our audio, the paper's ranking does not reproduce.** b-DCCA's batches are better balanced, and the accelerometers
+# do beat a noisy microphone. But b-DCCA is not reliably ahead of plain DCCA or of the supervised DCRNN. Three seeds
+# leave many of these comparisons undecided.
 #
 # **Reads** the runs of [03_dcca_vs_bdcca](03_dcca_vs_bdcca.ipynb) under `run_dir`; by default the recorded ones, on the
 # real `finch-pairs` recordings (Gu et al., Apache-2.0). **Writes** nothing. **Next:**
@@ -96,8 +98,8 @@ results.summarize_table1(runs)
 # %% [markdown]
 # ## Do unlabelled pairs help when labels are scarce?
 #
-# That is the paper's thesis. These recorded runs keep only the start of each labelled training block, down to 9 s in
-# all. The teacher loses the same labels, and every run keeps its 10 s of validation audio.
+# That is the paper's thesis. These recorded runs keep one span of each labelled training block, with the block's share
+# of calls, down to 9 s in all. The teacher loses the same labels, and every run keeps its 10 s of validation audio.
 
 
 # %%
@@ -123,7 +125,9 @@ ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
 plt.show()
 
 # %% [markdown]
-# SCARCE
+# With a tenth of the labels, no DCCA row is reliably ahead of the DCRNN, so these runs neither confirm nor refute the
+# thesis. `earmark-no-labels`, with none at all, has a higher mean than any method with that tenth. The sizes between
+# are not recorded.
 #
 # ## Does more unlabelled audio help?
 #
