@@ -17,11 +17,43 @@
 # %% [markdown]
 # # earmark: start here
 #
-# These notebooks rebuild two machine-listening papers, and say what holds. The results below are computed from recorded
-# runs on real audio, but **not on the papers' own datasets**. So compare the order of the rows, and not the size of the
-# figures.
+# These notebooks rebuild two machine-listening papers, teach their methods, and say what holds.
 #
-# **Reads** the recorded runs in `results/`. **Writes** nothing. **Next:** either study's first notebook, below.
+# - *Balanced Deep CCA for Bird Vocalization Detection* (Kumar, Anshuman, Rüttimann, Hahnloser and Arora, ICASSP 2023)
+#   finds bird calls in a microphone's audio.
+# - *Human and Machine Performance in Counting Sound Classes in Single-Channel Soundscapes* (Abeßer, Ullah, Ziegler and
+#   Grollmisch, JAES 2023) asks listeners and networks how many kinds of sound are in 5 s of audio.
+#
+# **Take the [listening test](polyphony/06_listening_test.ipynb) first**, if you want to compare yourself with the
+# networks. The counting chapters, and the end of this page, show some of its answers.
+#
+# **Reads** the recorded runs in `results/`. **Writes** nothing. **Next:** one of three paths. The two studies are
+# independent.
+#
+# **Learn the methods**
+#
+# - Finding calls: [two sensors](birds/01_data.ipynb), [what they share](birds/02_cca.ipynb),
+#   [the paper's method](birds/03_dcca_vs_bdcca.ipynb), then [our detector](birds/07_beyond.ipynb).
+# - Counting sounds: [mixtures](polyphony/01_data.ipynb), [the paper's networks](polyphony/02_train.ipynb),
+#   [sounds as boxes](polyphony/05_boxes.ipynb), then [our counter](polyphony/08_beyond.ipynb).
+#
+# **Check the results**
+#
+# - Finding calls: [each claim](birds/04_table.ipynb), [the authors' own models](birds/05_released_models.ipynb), then
+#   [when balancing helps](birds/06_when_it_helps.ipynb).
+# - Counting sounds: [each network](polyphony/03_table.ipynb), [why counting fails](polyphony/04_errors.ipynb), then
+#   [listeners' answers](polyphony/07_listeners.ipynb).
+#
+# **Use it on your audio**
+#
+# - [Find calls](birds/08_detect.ipynb), then [learn your bird's syllables](birds/09_finetune.ipynb).
+# - [Count and name sounds](polyphony/09_count.ipynb).
+#
+# The notebooks in `batch` are jobs: [sweep](batch/sweep.ipynb), [balancing_cell](batch/balancing_cell.ipynb),
+# [train_detector](batch/train_detector.ipynb) and [benchmarks](batch/benchmarks.ipynb).
+#
+# The rest of this page is a summary of the results. They are from real audio unless marked, but **not from the papers'
+# own datasets**, so compare the order of the methods, and not the size of the figures.
 
 # %% tags=["parameters"]
 birds_dir = ""  # a directory of your own bird runs; empty: the recorded ones
@@ -36,7 +68,6 @@ import seaborn as sns
 
 from earmark.birds import detect
 from earmark.birds.features import SAMPLE_RATE as BIRD_RATE
-from earmark.io.tables import read_csv
 from earmark.polyphony import count
 from earmark.polyphony.features import SAMPLE_RATE, compute_log_mel
 from earmark_studies import plots
@@ -55,96 +86,85 @@ from earmark_studies.runs import get_recorded_directory
 
 check_parameters(globals(), birds_dir=str, polyphony_dir=str, download=bool)
 plots.use_style()
+OUR_METHODS = ["fb-DCCA", "earmark-no-labels", "earmark"]
 bird_runs = bird_results.load_runs(birds_dir or get_recorded_directory("birds/finch-pairs"))
 counting_results = load_results(polyphony_dir or get_recorded_directory("polyphony/esc10"))
 
 # %% [markdown]
 # ## Can an accelerometer teach a microphone to find bird calls?
 #
-# *Balanced Deep CCA for Bird Vocalization Detection* (Kumar, Anshuman, Rüttimann, Hahnloser and Arora, ICASSP 2023)
-# learns from unlabelled pairs of microphone and accelerometer audio, in batches balanced so that they hold enough
-# calls. It reports that this b-DCCA beats both plain DCCA and a supervised DCRNN. DCRNN* uses the accelerometers.
+# An *accelerometer* on a bird's back feels its voice and little else, but few laboratories have one. The paper uses
+# unlabelled recordings from both sensors to train a detector that then needs only the microphone. It compares:
 #
-# Our recordings are `finch-pairs` (Gu et al., Apache-2.0), with noise added to the microphone in two of three
-# conditions. `earmark` is our own method, in both studies, and `Otsu` is a baseline that needs no training.
+# - **DCRNN**, a network trained on labelled microphone audio alone. **DCRNN\*** is the same on the accelerometers.
+# - **DCCA** (deep canonical correlation analysis), which first learns features that both sensors share.
+# - **b-DCCA**, which *balances* DCCA's batches so that they hold enough calls. The paper finds that it beats both DCCA
+#   and the DCRNN.
+#
+# We add **fb-DCCA**, which balances single frames, and a detector of our own, **earmark**, that is pre-trained on other
+# birds. As **earmark-no-labels** it learns from the two sensors alone. The score is *frame F1*: the harmonic mean of
+# precision and recall over 10.7 ms frames, where 1 is perfect. Our zebra finches are those of Gu et al. (Apache-2.0),
+# with white noise added to the microphone in two of three conditions.
 
 # %%
-frame_scores = bird_results.compute_frame_scores(bird_runs.read_table("counts", "condition", "seed"))
-frame_scores = bird_results.sort_rows(frame_scores)
+frame_scores = bird_results.sort_rows(bird_runs.read_table("table"))
+frame_scores = frame_scores[frame_scores.method.isin([*bird_results.PUBLISHED.index, *OUR_METHODS])]
 mean_f1 = frame_scores.pivot_table(index="method", columns="condition", values="f1", sort=False)
-mean_f1["published (TwoRadioBirds)"] = bird_results.PUBLISHED.f1
+mean_f1["published"] = bird_results.PUBLISHED.f1
 print(f"Frame F1, mean over seeds: {bird_runs.caption}")
-mean_f1.round(2)
+mean_f1.map("{:.2f}".format).replace("nan", "")
 
 # %% [markdown]
-# fb-DCCA is our variant of b-DCCA, and `earmark` is pre-trained on other birds, unlike `earmark-scratch`.
-#
-# Balancing helps where calls are rare and both sensors share a louder sound: in a simulated cage with wing flaps and 2
-# to 8% of calls, a linear probe on the final embedding beats the spectrogram in 4 of 24 runs for DCCA, 13 for b-DCCA
-# and all for fb-DCCA. Elsewhere it gains little or does harm, and with the full detector only fb-DCCA's gain over DCCA
-# remains, no embedding beats the spectrogram on average, and training on DCRNN*'s labels is best
-# ([06_when_it_helps](birds/06_when_it_helps.ipynb)).
+# The published order does not appear: b-DCCA is ahead of neither DCCA nor the DCRNN by more than chance. We have 200 s
+# of unlabelled audio, where the paper has eight hours. Our detector does better in the added noise, even without
+# labels, but it fails on the paper's own noisy microphone.
 #
 # ## How many kinds of sound are in a soundscape?
 #
-# *Human and Machine Performance in Counting Sound Classes in Single-Channel Soundscapes* (Abeßer, Ullah, Ziegler and
-# Grollmisch, JAES 2023) asks listeners and networks to count up to six classes in 5 s. It reports that a network does
-# best when it counts *explicitly*, and not *implicitly* by naming the classes, and that it then beats the listeners.
+# A network can count *implicitly*, by naming each class that it hears, or *explicitly*, by giving the number itself.
+# The paper finds that explicit counting is better, and that it beats human listeners. Its networks are convolutional
+# classifiers (VGG, and EffNet, which starts from ImageNet weights as EffNetIN) and object detectors (YOLO). We add
+# YAMNet and our own **earmark**, which both start from weights trained on AudioSet's sounds.
 #
-# Our mixtures follow the paper's recipe, with ESC-10 sounds (Piczak, CC BY 3.0). Chance is 1/6. EffNetIN starts from
-# ImageNet weights, and YAMNet and `earmark` from AudioSet weights. `earmark` also draws six times as many examples.
-
-# %%
-print(f"Tagging mAP, accuracy of the count and mean absolute error: {counting_results.runs.caption}")
-counting_results.format_table1()
-
-# %% [markdown]
-# ## The findings in one figure
-#
-# On the left, each dot is a seed, and each grey line is the spectrogram, which an encoder has to beat. A bar is the
-# mean over seeds, and its line spans the lowest to the highest seed.
+# The score is the fraction of mixtures whose count is exactly right. They hold one to six sounds of ESC-10 (Piczak,
+# CC BY 3.0), so chance is 0.17.
 
 # %%
 sources = {
     "ours": counting_results.compute_scores(),
     "published": PUBLISHED.reindex(counting_results.methods).reset_index(),
 }
-accuracy_tables = [
-    table.assign(task=f"{task}\n{source}", accuracy=table[f"{task}_accuracy"])
+accuracies = pd.concat(
+    table.assign(task=f"{task}, {source}", accuracy=table[f"{task}_accuracy"])
     for task in ("implicit", "explicit")
     for source, table in sources.items()
-]
+).reset_index(drop=True)
+print(f"Accuracy, mean over seeds: {counting_results.runs.caption}")
+mean_accuracy = accuracies.pivot_table(index="method", columns="task", values="accuracy", sort=False)
+mean_accuracy.map("{:.2f}".format).replace("nan", "")
+
+# %% [markdown]
+# Explicit counting is better here too. `earmark` also draws six times as many training examples; given as many,
+# EffNetIN is within its interval.
+#
+# ## Both tables in one figure
+#
+# A bar is the mean over seeds, and its line spans the lowest to the highest seed.
 
 
 # %%
-def draw_balancing(ax):
-    probe = read_csv(get_recorded_directory("studies/balancing/probe.csv")).query("wing_flaps")
-    probe["calls"] = probe.vocal_percent.astype(str) + "%"
-    axes = {"x": "calls", "y": "average_precision", "ax": ax}
-    baseline_style = {"marker": "_", "markersize": 42, "markeredgewidth": 1, "linestyle": "none", "color": "0.4"}
-    sns.pointplot(probe.query("method == 'spectrogram'"), errorbar=None, **baseline_style, **axes)
-    rows = probe.query("method != 'spectrogram'")
-    palette = bird_methods.get_palette(rows.method)
-    sns.swarmplot(rows, hue="method", palette=palette, dodge=True, size=3, warn_thresh=1, **axes)
-    sns.move_legend(ax, "upper center", ncols=3, title=None, columnspacing=0.3, handletextpad=0, markerscale=2)
-    ax.set(xlabel="Vocal time", ylabel="Average precision", ylim=(0, 0.95))
-    ax.set_title("Balancing, with wing flaps\nsimulated, standard budget")
-
-
 def draw_bars(ax, table, x, y, get_palette):
-    palette = get_palette(table.method)
-    sns.barplot(table, x=x, y=y, hue="method", palette=palette, errorbar=("pi", 100), ax=ax)
-    sns.move_legend(ax, "upper center", ncols=4, title=None, columnspacing=0.7, handlelength=0.8)
+    sns.barplot(table, x=x, y=y, hue="method", palette=get_palette(table.method), errorbar=("pi", 100), ax=ax)
+    sns.move_legend(ax, "upper center", bbox_to_anchor=(0.5, -0.14), ncols=4, title=None, columnspacing=0.8)
     ax.set(xlabel="")
 
 
 # %% tags=["docs/tables.png"]
-fig, (first, left, right) = plt.subplots(1, 3, figsize=(14.5, 3.8), width_ratios=(6, 9, 8))
-draw_balancing(first)
+fig, (left, right) = plt.subplots(1, 2, figsize=(12, 4))
 draw_bars(left, bird_results.append_published(frame_scores), "condition", "f1", bird_methods.get_palette)
-left.set(title=f"Finding calls\nours: {bird_runs.caption}", ylabel="Frame F1", ylim=(0, 1.2))
-draw_bars(right, pd.concat(accuracy_tables, ignore_index=True), "task", "accuracy", counting_methods.get_palette)
-right.set(title=f"Counting classes\nours: {counting_results.runs.caption}", ylabel="Balanced accuracy", ylim=(0, 0.66))
+left.set(title=f"Finding calls. Ours: {bird_runs.caption}", ylabel="Frame F1", ylim=(0, 1))
+draw_bars(right, accuracies, "task", "accuracy", counting_methods.get_palette)
+right.set(title=f"Counting sounds. Ours: {counting_results.runs.caption}", ylabel="Accuracy")
 plt.show()
 
 # %% [markdown]
@@ -182,39 +202,3 @@ if prepare_dataset("finch-pairs", download=download) and prepare_dataset("esc10"
     left, right = plt.figure(figsize=(11, 4)).subfigures(1, 2, width_ratios=(2, 3))
     draw_detection(left)
     draw_counting(right)
-
-# %% [markdown]
-# ## The order to read in
-#
-# The two studies are independent. A *training* notebook writes run directories, and an *analysis* notebook reads them.
-#
-# | Birds | |
-# |---|---|
-# | [01_data](birds/01_data.ipynb) | Look at and listen to both sensors |
-# | [02_cca](birds/02_cca.ipynb) | From linear to deep CCA |
-# | [03_dcca_vs_bdcca](birds/03_dcca_vs_bdcca.ipynb) | Training: Algorithm 1 step by step, and fb-DCCA |
-# | [04_table](birds/04_table.ipynb) | Analysis: Table 1, and what lies behind it |
-# | [05_released_models](birds/05_released_models.ipynb) | The authors' own models on their own clips |
-# | [06_when_it_helps](birds/06_when_it_helps.ipynb) | Analysis: when balancing helps, and why |
-# | [07_beyond](birds/07_beyond.ipynb) | Training: our own detector |
-# | [08_detect](birds/08_detect.ipynb) | Find the calls in your own recordings |
-# | [09_finetune](birds/09_finetune.ipynb) | Training: adapt the shipped detector to your bird |
-# | [balancing_cell](batch/balancing_cell.ipynb) | Training: one cell of the balancing map |
-# | [11_general_detector](birds/11_general_detector.ipynb) | Training: the shipped detector, and its false alarms |
-#
-# | Polyphony | |
-# |---|---|
-# | [01_data](polyphony/01_data.ipynb) | Stems, mixtures and their overlap |
-# | [02_train](polyphony/02_train.ipynb) | Training: every network, for both tasks |
-# | [03_table](polyphony/03_table.ipynb) | Analysis: Table 1, with intervals |
-# | [04_errors](polyphony/04_errors.ipynb) | Analysis: why counting fails, what is audible, and which findings hold |
-# | [05_boxes](polyphony/05_boxes.ipynb) | Analysis: sounds as boxes, for YOLO |
-# | [06_listening_test](polyphony/06_listening_test.ipynb) | Take the listening test yourself |
-# | [07_listeners](polyphony/07_listeners.ipynb) | Analysis: listeners' answers, beside the machines' |
-# | [08_beyond](polyphony/08_beyond.ipynb) | Training: our own counter, and its calibration |
-# | [09_count](polyphony/09_count.ipynb) | Count and name the sounds in your own recordings |
-#
-# | At scale | |
-# |---|---|
-# | [sweep](batch/sweep.ipynb) | Run a grid of trainings, here or on a cluster |
-# | [benchmarks](batch/benchmarks.ipynb) | Speed beside the usual tools, and memory on the full datasets |

@@ -3,12 +3,11 @@
 import importlib
 import inspect
 import re
-import textwrap
 from pathlib import Path
 
 MODULES = ("earmark.birds", "earmark.birds.released", "earmark.polyphony", "earmark.losses", "earmark.datasets")
 OUTPUT_PATH = Path(__file__).parents[1] / "docs/api.md"
-LIST_SECTIONS = ("Parameters", "Returns", "Attributes", "Raises")
+SECTIONS = ("Parameters", "Returns")
 
 
 def format_prose(text: str) -> str:
@@ -16,36 +15,28 @@ def format_prose(text: str) -> str:
     return text.strip().replace("``", "`")
 
 
-def format_list(text: str) -> str:
-    """Convert entries of the form `name : type`, each with an indented description, to a Markdown list."""
+def format_entries(title: str, text: str) -> list[str]:
+    """Convert a section's entries of the form `name : type`, each with an indented description, to list items."""
     items = []
     for entry in re.split(r"\n(?=\S)", text.strip()):
         heading, _, description = entry.partition("\n")
-        name, _, type_name = heading.partition(" : ")
-        label = f"`{name}` ({type_name})" if type_name else f"`{name}`"
-        description = format_prose(textwrap.dedent(description))
-        items.append(f"- {label}: {description}".replace("\n", "\n  ") if description else f"- {label}")
-    return "\n".join(items)
-
-
-def format_section(title: str, text: str) -> str:
-    """Convert one section of a docstring."""
-    if title == "Examples":
-        paragraphs = text.strip().split("\n\n")
-        blocks = [f"```pycon\n{part}\n```" if part.startswith(">>>") else format_prose(part) for part in paragraphs]
-        return "\n\n".join(["**Examples**", *blocks])
-    return f"**{title}**\n\n{format_list(text) if title in LIST_SECTIONS else format_prose(text)}"
+        name = heading.partition(" : ")[0]
+        label = f"Returns `{name}`" if title == "Returns" else f"`{name}`"
+        description = " ".join(format_prose(description).split())
+        items.append(f"- {label}: {description}" if description else f"- {label}")
+    return items
 
 
 def format_docstring(member: object) -> str:
-    """Convert a NumPy docstring to Markdown."""
+    """Convert a NumPy docstring's summary and `SECTIONS` to Markdown."""
     summary, *parts = re.split(r"^(\w[\w ]*)\n-{3,}\n", inspect.getdoc(member) or "", flags=re.MULTILINE)
-    sections = [format_section(title, text) for title, text in zip(parts[::2], parts[1::2], strict=True)]
-    return "\n\n".join([format_prose(summary), *sections])
+    sections = dict(zip(parts[::2], parts[1::2], strict=True))
+    items = [item for title in SECTIONS if title in sections for item in format_entries(title, sections[title])]
+    return "\n".join([format_prose(summary), "", *items]).rstrip()
 
 
 def format_signature(name: str, member: object) -> str:
-    """Format a call without annotations, as the docstring gives the types."""
+    """Format a call without annotations."""
     if not inspect.isfunction(member):
         return f"class {name}"
     parameters = inspect.signature(member).parameters.values()
@@ -67,7 +58,7 @@ def generate_reference() -> str:
             member = getattr(module, name)
             signature = format_signature(f"{module_name}.{name}", member)
             sections += [f"### `{name}`", f"```python\n{signature}\n```", format_docstring(member)]
-    introduction = "Generated from the docstrings by `python scripts/api.py`. Each example runs as a doctest."
+    introduction = "Generated from the docstrings. `help(detect)` also gives the types, the errors and an example."
     return "\n\n".join(["# API reference", introduction, "\n".join(index), *sections]) + "\n"
 
 
