@@ -126,8 +126,8 @@ plt.show()
 
 # %% [markdown]
 # With a tenth of the labels, no DCCA row is reliably ahead of the DCRNN, so these runs neither confirm nor refute the
-# thesis. `earmark-no-labels`, with none at all, has a higher mean than any method with that tenth. The sizes between
-# are not recorded.
+# thesis. `earmark-no-labels`, with none at all, has a higher mean than any method with that tenth. So few labels
+# even put `earmark` below its initial weights. The sizes between are not recorded.
 #
 # ## Does more unlabelled audio help?
 #
