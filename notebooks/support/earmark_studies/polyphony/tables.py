@@ -144,13 +144,6 @@ def decide_order(*scores: pd.Series) -> tuple[str, str, str]:
     return verdict, ", ".join(f"{values[0]:.3f}" for values in scores), format_interval(weakest)
 
 
-def build_ceiling_table() -> pd.DataFrame:
-    """Return the ceiling of the accuracy on `esc10`, by the cells and the margin in dB that make a stem audible."""
-    run = load_results(get_recorded_directory("polyphony/esc10")).get_first_run("earmark")
-    ceilings = errors.compute_ceilings(run.stems, run.tables["audibility"]).query("margin_db in [0, 6]")
-    return ceilings.pivot(index="cells", columns="margin_db", values="ceiling")
-
-
 def load_shipped_run(dataset: str) -> Predictions:
     """Read a run behind the shipped counters: "esc10-field", "esc50-field" or "esc50-unseen-field"."""
     directory = get_recorded_directory(f"{SHIPPED_DIRECTORY}/{dataset}-standard-earmark-seed0")
