@@ -378,12 +378,11 @@ SCARCE_LABEL_GRID = {
     "seed": [0, 1, 2],
     "labelled_percent": [10, 25, 50],
 }
-TABLE1_GRID = {"dataset": "finch-pairs", "budget": "standard", "condition": [*CONDITIONS]}
+TABLE1_GRID = {"dataset": "finch-pairs", "budget": "standard", "condition": [*CONDITIONS], "seed": [*range(5)]}
 EARMARK_GRIDS: list[dict] = [
-    TABLE1_GRID | {"seed": [0, 1, 2]},
-    TABLE1_GRID | {"seed": [0, 1, 2], "pretrained": False},
-    TABLE1_GRID | {"seed": [0, 1, 2], "method": ["earmark-no-labels", "earmark-mic-only"]},
-    TABLE1_GRID | {"method": "earmark-zero-shot"},
+    TABLE1_GRID | {"pretrained": [True, False]},
+    TABLE1_GRID | {"method": ["earmark-no-labels", "earmark-mic-only"]},
+    TABLE1_GRID | {"method": "earmark-zero-shot", "seed": 0},
 ]
 SPLIT_GRID = {
     "dataset": "finch-pairs",
@@ -392,7 +391,8 @@ SPLIT_GRID = {
     "split": [*SPLITS],
     "seed": [0, 1, 2],
 }
-LONG_DCRNN_GRID = TABLE1_GRID | {"methods": "DCRNN", "detector_steps": 1650}
+# As many examples as `earmark` draws, with its pre-training.
+LONG_DCRNN_GRID = TABLE1_GRID | {"methods": "DCRNN", "detector_steps": 3200}
 
 # For each name, the notebook and the grids that it runs.
 NAMED_GRIDS: dict[str, tuple[str, list[dict]]] = {
@@ -401,6 +401,7 @@ NAMED_GRIDS: dict[str, tuple[str, list[dict]]] = {
     "balancing-detector": ("birds/03_dcca_vs_bdcca", [DETECTOR_GRID]),
     "free-choices": ("birds/03_dcca_vs_bdcca", FREE_CHOICE_GRIDS),
     "unlabelled-audio": ("birds/03_dcca_vs_bdcca", UNLABELLED_AUDIO_GRIDS),
+    "paper-rows": ("birds/03_dcca_vs_bdcca", [TABLE1_GRID]),
     "scarce-labels": ("birds/03_dcca_vs_bdcca", [SCARCE_LABEL_GRID]),
     "earmark-rows": ("birds/07_beyond", EARMARK_GRIDS),
     "earmark-scarce-labels": ("birds/07_beyond", [SCARCE_LABEL_GRID]),
