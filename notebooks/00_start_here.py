@@ -53,7 +53,8 @@
 # [train_detector](batch/train_detector.ipynb) and [benchmarks](batch/benchmarks.ipynb).
 #
 # The rest of this page is a summary of the results. They are from real audio unless marked, but **not from the papers'
-# own datasets**, so compare the order of the methods, and not the size of the figures.
+# own datasets**, so compare the order of the methods, and not the size of the figures. A *budget* sets the length of
+# training: seconds at `quick`, minutes at `standard`, and the papers' own at `paper`.
 
 # %% tags=["parameters"]
 birds_dir = ""  # a directory of your own bird runs; empty: the recorded ones
@@ -93,8 +94,9 @@ counting_results = load_results(polyphony_dir or get_recorded_directory("polypho
 # %% [markdown]
 # ## Can an accelerometer teach a microphone to find bird calls?
 #
-# An *accelerometer* on a bird's back feels its voice and little else, but few laboratories have one. The paper uses
-# unlabelled recordings from both sensors to train a detector that then needs only the microphone. It compares:
+# An *accelerometer* on a bird's back records its voice and its movements, and little airborne noise. But few
+# laboratories have one. The paper uses unlabelled recordings from both sensors to train a detector that then needs only
+# the microphone. It compares:
 #
 # - **DCRNN**, a network trained on labelled microphone audio alone. **DCRNN\*** is the same on the accelerometers.
 # - **DCCA** (deep canonical correlation analysis), which first learns features that both sensors share.
@@ -102,7 +104,10 @@ counting_results = load_results(polyphony_dir or get_recorded_directory("polypho
 #   and the DCRNN.
 #
 # We add **fb-DCCA**, which balances single frames, and a detector of our own, **earmark**, that is pre-trained on other
-# birds. As **earmark-no-labels** it learns from the two sensors alone. The score is *frame F1*: the harmonic mean of
+# birds. As **earmark-no-labels** it is fine-tuned on both sensors without labels, though most of that row's score
+# comes from pre-training.
+#
+# The score is *frame F1*: the harmonic mean of
 # precision and recall over 10.7 ms frames, where 1 is perfect. Our zebra finches are those of Gu et al. (Apache-2.0),
 # with white noise added to the microphone in two of three conditions.
 
@@ -171,7 +176,8 @@ plt.show()
 # ## `detect` and `count` at work
 #
 # Neither was trained on this audio: 4 s of a recording in `finch-pairs` that has no complete labels, and the first six
-# test mixtures of `esc10`, which hold one to six classes. The cell needs both datasets.
+# test mixtures of `esc10`, which hold one to six classes. On the right, the line is the count, the shading each count's
+# probability, and the lanes the names that `count` gives. The cell needs both datasets.
 
 
 # %%

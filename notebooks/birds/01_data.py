@@ -151,14 +151,15 @@ pd.DataFrame({"vocal frames (%)": fractions.groupby("data").vocal.mean(), "media
 #
 # The microphone of `finch-pairs` is far cleaner than the paper's. So each condition adds white noise to the microphone
 # alone, in training and test alike. Its level is set against the mean power inside the calls, which the few loud calls
-# dominate: most calls lie well below it.
+# dominate: most calls lie well below that signal-to-noise ratio (SNR). Each band is drawn relative to its median, so
+# more noise makes the calls paler.
 
 # %%
 recording, start_s = (finches["A"], real_clip.start_s) if has_real_data else (cage, clip.start_s)
 fig, axes = plt.subplots(1, 3, figsize=(11, 2.6))
 for ax, (condition, snr_db) in zip(axes, CONDITIONS.items(), strict=True):
     noisy = Block.from_recording(add_noise(recording, condition).extract_span(start_s, start_s + 4))
-    figures.draw_spectrogram(ax, 10 * noisy.mic, title=condition if snr_db is None else f"{condition}, {snr_db} dB")
+    figures.draw_spectrogram(ax, 10 * noisy.mic, title=condition if snr_db is None else f"{condition}, SNR {snr_db} dB")
 fig.suptitle("Real: the microphone of finch-pairs (Gu et al.)" if has_real_data else "Simulated microphone")
 plt.show()
 

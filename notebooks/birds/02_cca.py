@@ -144,10 +144,11 @@ sns.scatterplot(x=test1[:, 0], y=test1[:, 1], ax=axes[0], **style)
 axes[0].set(title="View 1", xlabel="Channel 1", ylabel="Channel 2")
 for ax, (name, (h1, h2)) in zip(axes[1:], pairs.items(), strict=True):
     sns.scatterplot(x=h1[:, 0], y=h2[:, 0], ax=ax, **style).set(title=name, xlabel="$H_1$", ylabel="$H_2$")
-    print(f"{name}: correlation {abs(np.corrcoef(h1[:, 0], h2[:, 0])[0, 1]):.1f} on new points")
+    print(f"{name}: absolute correlation {abs(np.corrcoef(h1[:, 0], h2[:, 0])[0, 1]):.1f} on new points")
 fig.suptitle("Simulated points that neither method trained on, coloured by their radius")
 plt.show()
 
 # %% [markdown]
-# Linear CCA finds nothing. The networks learn the radius, though neither was ever shown it. In the next notebook the
-# two views are a microphone and an accelerometer, and the hope is that what they share is the birds' voice.
+# Linear CCA finds nothing. The networks learn the radius, though neither was ever shown it. The line may slope either
+# way, as the loss ignores each output's sign. In the next notebook the two views are a microphone and an accelerometer,
+# and the hope is that what they share is the birds' voice.

@@ -104,8 +104,9 @@ pd.DataFrame([fold.get_durations() for fold in folds], index=range(1, len(folds)
 figures.describe_layers(DCRNN(width=settings.width), torch.zeros(1, BAND_COUNT, CLIP_FRAMES))
 
 # %% [markdown]
-# It trains on the binary cross-entropy of the labelled frames. The row DCRNN takes the microphone. DCRNN* is the same
-# network on the accelerometers: no competitor, as birds seldom wear them, but the *teacher* of Algorithm 1.
+# It trains on the binary cross-entropy of the labelled frames, in which we count vocal ones three times. The row DCRNN
+# takes the microphone. DCRNN* is the same network on the accelerometers: no competitor, as birds seldom wear them, but
+# the *teacher* of Algorithm 1.
 
 
 # %%
@@ -238,8 +239,9 @@ if "b-DCCA" in selected:
 
 # %% [markdown]
 # DCCA's bars are the sizes of the bins, and b-DCCA's are level over the bins that hold a clip. Its batches hold
-# more calls, and blank stripes where SpecAugment masked a clip. The paper credits its gain to the higher entropy of
-# vocal and silent frames in such a batch. Here is the mean over 1,000 batches; half vocal would give 1 bit.
+# more calls, and blank stripes where SpecAugment masked a clip. Wide grey stripes are the accelerometers' radio noise.
+# The paper credits its gain to the higher entropy of vocal and silent frames in such a batch. Here is the mean over
+# 1,000 batches; half vocal would give 1 bit.
 
 
 # %%
@@ -324,7 +326,7 @@ recorded_runs = results.load_study("balancing-detector")
 figures.draw_encoder_curves(recorded_runs.read_table("training", "seed"), title=f"Recorded: {recorded_runs.caption}")
 
 # %% [markdown]
-# The correlation rises in every run, while the probe's score mostly falls or stays low.
+# The correlation rises in every run, but the probe's score rises only in two of b-DCCA's eight, and in none of DCCA's.
 # [06_when_it_helps](06_when_it_helps.ipynb) shows what the encoders learn instead.
 #
 # ### Steps 9 and 10: embed the labelled audio

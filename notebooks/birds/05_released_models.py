@@ -165,8 +165,8 @@ if has_release:
 
 # %% [markdown]
 # The released batch norm keeps statistics for each of the 375 frame positions. So an output can depend on the position
-# in the clip, which both views share whatever their input. On these clips, wrong pairs correlate nearly as much as
-# right ones.
+# in the clip, which both views share whatever their input. On these clips, wrong pairs correlate about as much as
+# right ones, and the same number of components is near 1. A constant output adds nothing.
 #
 # [Differences from the papers](../../docs/differences.md#kumar-et-al) lists where the paper, its release and our code
 # differ.

@@ -76,17 +76,19 @@ song = simulate_bird("example", 8).mic[: 4 * SAMPLE_RATE]
 levels = track_levels(np.r_[song, song / 20])
 fig, axes = plt.subplots(2, sharex=True, figsize=(10, 3.8))
 figures.draw_levels(axes[0], levels.power[0] / levels.power.max(), title="Simulated song: the power", min_db=-65)
-figures.draw_levels(axes[1], (levels.power / levels.noise_floor)[0], title="Over its noise floor")
+figures.draw_levels(axes[1], (levels.power / levels.noise_floor)[0], title="Over its noise floor, $x_1$")
 plt.show()
 
 # %% [markdown]
 # Halfway through, someone turned the gain down. $F$ and $L$ follow such changes of the background, so both halves look
-# alike to the network. $x_1$ shows faint calls, and $x_2$ separates a bird from its far fainter neighbours.
+# alike to the network. The lower panel is $x_1$, which shows faint calls. $x_2$ resembles the upper one, with a limit
+# 61 dB below $L$: it separates a bird from its far fainter neighbours.
 #
 # ## The network, and what it has met before
 #
 # Convolutions over time and frequency find harmonics. Dilated ones over time then add 0.7 s of context on each side,
-# and give a probability every 2.7 ms, four for each of the paper's frames.
+# and give a probability every 2.7 ms, four for each of the paper's frames. A second input, the level over all bands
+# against that of nearby peaks, marks the gaps between notes.
 
 # %%
 temporal_layers = ["7 dilated\nconvolutions", "4 probabilities\na frame"]
@@ -99,7 +101,8 @@ print(f"{count_parameters(SyllableDetector()):,} trainable parameters")
 # %% [markdown]
 # It is **pre-trained** on other birds, in simulated laboratories ([train_detector](../batch/train_detector.ipynb)).
 # Each 2 s crop gets its own speed, equalizer and noise. Some also get reverberation, machinery or a neighbour, or
-# become an accelerometer's signal, and a quarter have no bird. These weights have never met `finch-pairs`.
+# become an accelerometer's signal, and a quarter have no bird. Unlike those behind `detect`, this notebook's weights
+# have never met `finch-pairs`.
 
 # %%
 torch.manual_seed(1)

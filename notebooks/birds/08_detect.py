@@ -70,7 +70,7 @@ if is_example := not path:
     bird = simulate_bird("simulated", 90)
     path = Path(temporary_directory.name, "simulated.wav")
     soundfile.write(path, bird.mic, SAMPLE_RATE, "FLOAT")
-    bird.events.to_csv(path.with_suffix(".csv"), index=False)
+    bird.events.drop(index=20).to_csv(path.with_suffix(".csv"), index=False)
 output_directory = Path(output_dir or get_output_root() / "detections" / Path(path).resolve().stem).expanduser()
 sources = {source.name: source for source in find_recording_files(path)}
 if show_file:
@@ -165,7 +165,8 @@ else:
 
 # %% [markdown]
 # These are the longest spans that only the annotations or only the detector mark. Some may be errors in the
-# annotations. If the detector's errors are systematic, [fine-tune it](09_finetune.ipynb).
+# annotations: the example's leave out one syllable, which is in the middle of the figure. If the detector's errors are
+# systematic, [fine-tune it](09_finetune.ipynb).
 
 # %% tags=["nbval-ignore-output"]
 for span in review.find_disagreements(annotations, events, count=2):

@@ -92,7 +92,7 @@ result.scores.set_index(["part", "method"]).round(3)
 # `f1` counts frames. `event_f1` counts events whose boundaries are within 10 ms, and the two errors are the distances
 # from labelled boundaries to detected ones. The syllable error rate is the number of edits that turn the detected
 # sequence of labels into yours, for each labelled syllable. Otsu's threshold needs no training. The new weights are
-# `kept` only if frames and events together improve.
+# `kept` if the sum of frame and event F1 rises, and event F1 falls by under 0.02.
 #
 # Here are two seconds of the last recording, which was held out if there are three or more.
 

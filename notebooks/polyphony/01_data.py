@@ -76,6 +76,7 @@ Audio(mixture.render_audio(), rate=SAMPLE_RATE)
 #
 # The features (Sec. 5.2) are 128 log-mel bands every 20 ms, scaled to [0, 1]. Like the paper's Fig. 1, the figure shows
 # a mixture, its stems, and their overlap: each point takes the stems' colours in proportion to their power there.
+# A stem's title gives its `level_db`, its power relative to the mixture. Each panel is scaled to its own peak.
 
 # %%
 print("Features:", tuple(compute_log_mel(mixture.render_audio()).shape))
@@ -92,7 +93,7 @@ def blend_stem_colours(mixture, colours):
 
 # %%
 def draw_overlap(mixture, title):
-    colours = np.array(sns.color_palette()[: mixture.polyphony])
+    colours = np.array(sns.color_palette())[[0, 1, 2, 4]]  # the fourth colour is too like the second
     fig, axes = plt.subplots(2, 3, figsize=(10, 4.6))
     figures.draw_stems(axes.ravel()[:5], mixture)
     figures.draw_mel_image(axes[1, 2], blend_stem_colours(mixture, colours), title="Overlap")

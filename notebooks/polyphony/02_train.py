@@ -20,6 +20,9 @@
 # How many sound classes are in 5 s of audio? Abeßer et al. ask this of six networks, in two ways. This notebook
 # trains them all, and one more. What matters most in a short training is what a network has learned before.
 #
+# The `budget` sets the length of training. A classifier gets 50 steps at `quick`, half an epoch at `standard`, and the
+# paper's 200 epochs at `paper`.
+#
 # **Reads** simulated stems, [your own directory](../../docs/count.md#training-on-your-own-sounds), or what it fetches:
 # ESC-10 (Piczak, CC BY 3.0), ESC-50 (Piczak, CC BY-NC 3.0; 884 MB) or the paper's USM. **Writes** a run directory for
 # each method under `output_dir`, and skips those that are finished. **Next:** [03_table](03_table.ipynb).
@@ -80,7 +83,8 @@ figures.draw_learning_curves(open_runs(get_recorded_directory("polyphony/esc10")
 
 # %% [markdown]
 # EffNet and EffNetIN are one network. From ImageNet's weights, it is further after a quarter of the steps than it gets
-# at all from random ones. The frozen YAMNet starts as fast and then levels off, as only its small head can learn.
+# at all from random ones. YAMNet, a frozen network from AudioSet, starts as fast and then levels off, as only its small
+# head can learn.
 #
 # ## Mixtures
 #

@@ -68,10 +68,11 @@ draw_score(axes[0], "map", "map", active.mean(axis=None))
 draw_score(axes[1], "fixed", "implicit_accuracy", 1 / 6)
 draw_score(axes[2], "explicit_accuracy", "explicit_accuracy", 1 / 6)
 axes[0].set(xlabel="Tagging mAP", xlim=(0, 1), yticks=range(len(resampled)), yticklabels=resampled, yinverted=True)
-axes[1].plot(results.summarize_methods()["implicit, tuned"].to_numpy(), range(len(resampled)), "o", mfc="none", mec="k")
+tuned_accuracy = results.summarize_methods()["implicit, tuned"].to_numpy()
+axes[1].plot(tuned_accuracy, range(len(resampled)), "ko", mfc="none", ms=10)
 axes[1].set(xlabel="Implicit accuracy (rings: tuned threshold)", xlim=(0, 0.6))
 axes[2].set(xlabel="Explicit accuracy", xlim=(0, 0.6))
-fig.suptitle(f"Dots: {results.runs.caption}, with 95% intervals. Crosses: published, on USM. Dotted: chance")
+fig.suptitle(f"Dots: {results.runs.caption}, with 95% intervals. Crosses: published, on USM. Dotted: our chance level")
 plt.show()
 
 # %% [markdown]
@@ -104,7 +105,8 @@ for method, row in results.list_missing_runs().iterrows():
 # ## The paper's findings, one by one
 #
 # Each finding of Sec. 6 is an order of scores. It *holds* if the difference is above zero throughout its interval, and
-# *does not hold* if it is below. The YOLOs count with their tuned threshold here, and the others with 0.5.
+# *does not hold* if it is below. Only the paper's methods are compared, so YAMNet and `earmark` are left out. The
+# YOLOs count with their tuned threshold here, and the others with 0.5.
 #
 # *Test-set thresholds* are the paper's "upper bound": for each class, the threshold with the best F1 on the test set.
 # They are the best for tagging, which need not be the best for counting.

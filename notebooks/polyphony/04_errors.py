@@ -19,8 +19,7 @@
 #
 # Even the best network miscounts more than half of the mixtures. Most of its errors are off by one, and the sounds that
 # it misses are the quiet ones. This notebook puts a machine's answers through the analyses that the paper applies to
-# its listeners (Sec. 4.5), asks how many sounds can be heard at all, and then tests the counter that ships with
-# earmark.
+# its listeners (Sec. 4.5), and asks how many sounds can be heard at all.
 #
 # **Reads** the runs under `run_dir`; by default the recorded ones, on mixtures of real ESC-10 sounds (Piczak,
 # CC BY 3.0), which the text describes. **Writes** nothing. **Next:** [05_boxes](05_boxes.ipynb).

@@ -75,8 +75,8 @@ fig.suptitle("Fig. 6, estimating boxes: simulated stems")
 plt.show()
 
 # %% [markdown]
-# A steady noise gets one long box, and a repeated sound a box for each repetition. The area rule drops tiny boxes, but
-# also real sounds that are a little smaller than their neighbours: the labels are noisy by design.
+# The rumble gets one long box, and each knock its own. But the whistle keeps one of six: its first box is so large that
+# the others fall below the mean area. So these labels are noisy.
 
 # %% [markdown]
 # ## Two strategies
@@ -106,7 +106,7 @@ runs = [run for run in map(results.get_first_run, results.methods) if "boxes" in
 if not runs:
     raise ValueError("run_dir holds no run of YoloTF or YoloT")
 classes = list(runs[0].tags.columns)
-colours = dict(zip(classes, sns.color_palette("colorblind", len(classes)), strict=True))
+colours = dict(zip(classes, sns.color_palette("husl", len(classes)), strict=True))
 
 # %% tags=["nbval-ignore-output"]
 mixtures = results.load_test_mixtures(download=download)
@@ -118,7 +118,10 @@ for run, row in zip(runs, axes, strict=True):
         truth = ", ".join(run.stems.label[run.stems["item"] == item])
         figures.draw_mel(ax, mixtures[item].render_audio() if mixtures else [0] * 2048, cmap="Greys")
         ax.set_title(f"{run.method}; true classes:\n{plots.escape_math(truth)}", size=9)
-        figures.draw_boxes(ax, run.tables["boxes"].query("item == @item"), colours)
+        boxes = run.tables["boxes"].query("item == @item")
+        figures.draw_boxes(ax, boxes, colours)
+        ax.set(xlim=(-0.15, 5.15), ylim=np.array([-0.04, 1.04]) * ax.get_ylim()[1])  # for boxes on the image's edge
+        ax.set_xlabel(f"Time (s). Found: {plots.escape_math(', '.join(sorted({*boxes.label})) or 'nothing')}", size=8)
 figures.draw_class_legend(fig, colours)
 fig.suptitle(f"Predicted boxes in test mixtures: {results.runs.caption}")
 plt.show()
@@ -148,5 +151,5 @@ for method in (run.method for run in runs):
     seed_precisions = [average_precision_score(run.active, run.tags, average=None) for run in results.get_runs(method)]
     precision[method] = np.mean(seed_precisions, axis=0)
 measures = {f"Average precision of {name}": precision[name] for name in precision}
-figures.draw_class_bars(measures, category, title=f"Fig. 9: {results.runs.caption}")
+figures.draw_class_bars(measures, category, title=f"Fig. 9: {results.runs.caption}", max_value=1)
 precision.assign(chance=runs[0].active.mean()).groupby(category).mean().round(2)

@@ -87,7 +87,8 @@ pd.DataFrame(summaries).loc[["answers", *errors.PUBLISHED_SUMMARY]].fillna("")
 
 # %% [markdown]
 # Cells left of the diagonal, and a mean error below zero, are under-counting. The *plurality* is the most frequent
-# answer.
+# answer. The table's accuracy is the mean over the polyphonies, whereas the histograms count answers, and many of the
+# certain ones are at polyphony 1.
 #
 # ## Do age, training or a picture help?
 

@@ -19,8 +19,8 @@
 #
 # The paper's networks learn to count from a fixed set of mixtures, and from the count alone. But whoever mixes the
 # audio can make new mixtures at every step, and knows which sound is where. This notebook trains a small counter on
-# all of that, from AudioSet weights. [03_table](03_table.ipynb) compares it with the paper's networks, and
-# [04_errors](04_errors.ipynb) tests the version that ships.
+# all of that, from AudioSet weights. [03_table](03_table.ipynb) compares it with the paper's networks, and the
+# [model card](../../lib/earmark/weights/README.md) scores the version that ships.
 #
 # **Reads** simulated stems, [your own directory](../../docs/count.md#training-on-your-own-sounds), or [what it
 # fetches](../../docs/data.md): ESC-10 (Piczak, CC BY 3.0), ESC-50 (Piczak, CC BY-NC 3.0; 884 MB) or the paper's USM.
@@ -261,5 +261,8 @@ print(caption)
 read_csv(writer.run_directory / "table.csv").round(2)
 
 # %% [markdown]
-# Chance is 1/6 for a count. `without` leaves out one of the four ideas in bold, to see what it gives; the value for
+# Chance is 1/6 for a count. The simulated classes are so easy to tag that their implicit count is the better one; on
+# real sounds it is the explicit one.
+#
+# `without` leaves out one of the four ideas in bold, to see what it gives; the value for
 # stem augmentation is `"altering"`. To use this run on a recording, pass its directory to `count` as `run`.

@@ -103,8 +103,8 @@ if not path and all(map(datasets.is_downloaded, ["esc10", "speech-music"])):
 
 # %% [markdown]
 # A name is one of 32, so a rooster is `birds` and a chainsaw `sawing`. A sound outside that list still counts, and
-# should get no name. The last two windows show the limits: rain, which could hide other sounds, raises the count, and
-# in a dense mixture no name is sure enough.
+# should get no name. The last two windows show the limits. Both are counted far too high, as a loud, noisy sound could
+# hide others, and in the last no class scores over the `threshold`.
 #
 # ## Count
 #

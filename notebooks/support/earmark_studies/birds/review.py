@@ -72,7 +72,7 @@ def pool_scores(annotations: EventTables, events: EventTables) -> pd.DataFrame:
 
 
 def find_disagreements(annotations: EventTables, events: EventTables, *, count: int) -> list[Disagreement]:
-    """Return the `count` longest spans of frames on which the annotations and the detected events differ."""
+    """Return the `count` longest spans on which the annotations and the detected events differ, if over one frame."""
     disagreements = []
     for name, reference in annotations.items():
         frame_count = math.ceil(max([0, *reference.offset_s, *events[name].offset_s]) / FRAME_S)
@@ -81,6 +81,7 @@ def find_disagreements(annotations: EventTables, events: EventTables, *, count: 
         for kind, frames in {"missed": expected & ~detected, "not annotated": detected & ~expected}.items():
             spans_s = convert_frames_to_events(frames).to_numpy()
             disagreements += [Disagreement(name, kind, start_s, stop_s - start_s) for start_s, stop_s in spans_s]
+    disagreements = [span for span in disagreements if span.duration_s > 1.5 * FRAME_S]  # one frame can be rounding
     return heapq.nlargest(count, disagreements, key=lambda disagreement: disagreement.duration_s)
 
 

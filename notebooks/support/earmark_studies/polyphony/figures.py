@@ -106,7 +106,9 @@ def draw_confusions(panels: Mapping[str, pd.DataFrame], *, title: str) -> None:
     plt.show()
 
 
-def draw_class_bars(values: Mapping[str, pd.Series], category: pd.Series, *, title: str) -> None:
+def draw_class_bars(
+    values: Mapping[str, pd.Series], category: pd.Series, *, title: str, max_value: float | None = None
+) -> None:
     """Draw each measure with a bar for each class, sorted and coloured by category (Figs. 5 and 9)."""
     fig, axes = plt.subplots(1, len(values), figsize=(10, 1.2 + 0.25 * len(category)), squeeze=False)
     for ax, (name, value) in zip(axes[0], values.items(), strict=True):
@@ -114,7 +116,7 @@ def draw_class_bars(values: Mapping[str, pd.Series], category: pd.Series, *, tit
         is_last = ax is axes[0, -1]
         labels = bars.index.map(plots.escape_math)
         sns.barplot(bars, x=name, y=labels, hue="category", palette=CATEGORY_COLOURS, legend=is_last, ax=ax)
-        ax.set(ylabel="")
+        ax.set(ylabel="", xlim=(0, max_value))
     sns.move_legend(ax, "upper left", bbox_to_anchor=(1, 1))
     fig.suptitle(title)
     plt.show()
