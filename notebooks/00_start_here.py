@@ -120,9 +120,10 @@ print(f"Frame F1, mean over seeds: {bird_runs.caption}")
 mean_f1.map("{:.2f}".format).replace("nan", "")
 
 # %% [markdown]
-# The published order does not appear: b-DCCA is ahead of neither DCCA nor the DCRNN by more than chance. We have 200 s
-# of unlabelled audio, where the paper has eight hours. Our detector does better in the added noise, even without
-# labels, but it fails on the paper's own noisy microphone.
+# The published order does not appear. b-DCCA passes the DCRNN only in the heaviest noise, and there by [less than the
+# seeds can establish](birds/04_table.ipynb). We have 200 s of unlabelled audio, where the paper has eight hours. Our
+# detector beats the DCRNN in the added noise, even without labels. But it [fails](../lib/earmark/weights/README.md) on
+# the paper's own noisy microphone.
 #
 # ## How many kinds of sound are in a soundscape?
 #
@@ -150,7 +151,7 @@ mean_accuracy.map("{:.2f}".format).replace("nan", "")
 
 # %% [markdown]
 # Explicit counting is better here too. `earmark` also draws six times as many training examples; given as many,
-# EffNetIN is within its interval.
+# EffNetIN's accuracy is [not clearly lower](polyphony/03_table.ipynb).
 #
 # ## Both tables in one figure
 #

@@ -27,7 +27,7 @@ def test_the_recorded_bird_table_follows_from_its_counts_and_meets_its_floor():
     counts, table = runs.read_table("counts", "condition", "seed"), runs.read_table("table")
     pd.testing.assert_frame_equal(birds.compute_frame_scores(counts)[list(table)], table, atol=1e-5)
     seed_counts = table.groupby(["method", "condition"]).size()
-    assert len(seed_counts) == 11 * 3 and (seed_counts.drop(["earmark-zero-shot", "earmark-mic-only"]) == 3).all()
+    assert len(seed_counts) == 12 * 3 and (seed_counts.drop("earmark-zero-shot") == 3).all()
     assert not birds.find_constant_predictors(counts)
     assert table.query("method == 'DCRNN' and condition == 'clean'").f1.mean() >= 0.83
 
@@ -41,6 +41,11 @@ def test_the_recorded_detectors_start_from_weights_that_never_met_finch_pairs(di
         if run["parameters"]["methods"].startswith("earmark") and run["parameters"]["methods"] != "earmark-scratch"
     }
     assert hashes == {compute_file_checksum(PRETRAINED_WEIGHTS)}
+
+
+def test_the_recorded_scarce_label_grid_is_complete():
+    seed_counts = birds.load_scarce_label_scores().groupby(["method", "labelled_percent"]).seed.nunique()
+    assert seed_counts.tolist() == [3] * (6 * 4)
 
 
 def test_the_recorded_probe_table_holds_the_tables_of_its_cells():
@@ -66,7 +71,7 @@ def test_the_recorded_counting_table_follows_from_its_predictions_and_meets_its_
     assert ours.explicit_accuracy["EffNetIN"].mean() >= 0.36
     assert ours["map"][["YoloTF", "YoloT"]].min() >= results.get_first_run("YoloT").active.mean(axis=None) + 0.1
     assert all(run.stems.equals(results.get_first_run("VGG").stems) for run in results.predictions)
-    assert all(results.count_seeds(method) >= 3 for method in results.methods if not method.startswith("Yolo"))
+    assert all(results.count_seeds(method) >= (2 if method.startswith("Yolo") else 3) for method in results.methods)
 
 
 def test_the_long_counting_baseline_has_the_examples_and_the_test_mixtures_of_earmark():

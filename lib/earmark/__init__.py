@@ -3,4 +3,4 @@
 The public functions are in `earmark.birds`, `earmark.polyphony`, `earmark.losses` and `earmark.datasets`.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

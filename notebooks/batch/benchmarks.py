@@ -134,8 +134,7 @@ plt.show()
 # ## Small cases
 #
 # From here on, each case is a new process, timed from its start. Its memory is the peak of its largest process. A
-# first call is the median of five, and `ratio` compares it with importing PyTorch and pandas alone. The recorded
-# figures of this and the following sections are those of release 0.2.0.
+# first call is the median of five, and `ratio` compares it with importing PyTorch and pandas alone.
 
 # %%
 table = load_timings("small").groupby("case", sort=False)[["seconds", "peak_gb"]].median()

@@ -96,6 +96,14 @@ print(*results.find_constant_predictors(counts) or ["No detector collapsed to on
 results.summarize_table1(runs)
 
 # %% [markdown]
+# Our own claims get the same test as the paper's: the difference in F1, seed by seed, with its 95% interval.
+
+# %%
+pairs = [("earmark", "DCRNN"), ("earmark", "earmark-scratch"), ("earmark-no-labels", "DCRNN")]
+pairs += [("earmark-no-labels", "earmark-mic-only"), ("teacher-labels", "DCRNN")]
+results.compare_methods(scores, "f1", ["condition"], pairs).T
+
+# %% [markdown]
 # ## Do unlabelled pairs help when labels are scarce?
 #
 # That is the paper's thesis. These recorded runs keep one span of each labelled training block, with the block's share

@@ -86,8 +86,8 @@ plt.show()
 # ## The table
 #
 # An implicit count depends on its threshold, so it has two columns: at the paper's 0.5, and *tuned* on the validation
-# mixtures, where a run stored that threshold. Compare methods within one column. `mae` is the mean absolute error of
-# the explicit count, or of YOLO's tuned one.
+# mixtures. The recorded VGG, EffNet and EffNetIN did not store that threshold. Compare methods within one column. `mae`
+# is the mean absolute error of the explicit count, or of YOLO's tuned one.
 
 # %%
 print(f"Table 1: {results.runs.caption}; {len(active):,} test mixtures of {active.shape[1]} classes")
@@ -117,8 +117,8 @@ findings
 
 # %% [markdown]
 # Below the `paper` budget, our YOLOs are a quarter as wide as the paper's and have no COCO weights. So their rows test
-# the idea at a small size, and do not contradict the paper's. The recorded ones also have one seed, and take their tag
-# scores [after suppression](05_boxes.ipynb), which can lower them. Treat the five verdicts on YOLO as provisional.
+# the idea at a small size, and do not contradict the paper's. At that size, boxes in time and frequency tag better than
+# boxes in time alone, as published.
 #
 # ## Is `earmark` better, or only trained for longer?
 #

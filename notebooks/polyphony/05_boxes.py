@@ -34,6 +34,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from matplotlib.patches import Patch
 from sklearn.metrics import average_precision_score
 
 from earmark.training import SEEDS
@@ -106,7 +107,7 @@ runs = [run for run in map(results.get_first_run, results.methods) if "boxes" in
 if not runs:
     raise ValueError("run_dir holds no run of YoloTF or YoloT")
 classes = list(runs[0].tags.columns)
-colours = dict(zip(classes, sns.color_palette("husl", len(classes)), strict=True))
+colours = dict(zip(classes, sns.color_palette("colorblind", len(classes)), strict=True))
 
 # %% tags=["nbval-ignore-output"]
 mixtures = results.load_test_mixtures(download=download)
@@ -121,24 +122,28 @@ for run, row in zip(runs, axes, strict=True):
         boxes = run.tables["boxes"].query("item == @item")
         figures.draw_boxes(ax, boxes, colours)
         ax.set(xlim=(-0.15, 5.15), ylim=np.array([-0.04, 1.04]) * ax.get_ylim()[1])  # for boxes on the image's edge
-        ax.set_xlabel(f"Time (s). Found: {plots.escape_math(', '.join(sorted({*boxes.label})) or 'nothing')}", size=8)
-figures.draw_class_legend(fig, colours)
+        handles = [Patch(color=colours[label], label=plots.escape_math(label)) for label in boxes.label.unique()]
+        ax.legend(handles=handles, loc="lower right", ncols=2, fontsize=7, frameon=bool(handles))
 fig.suptitle(f"Predicted boxes in test mixtures: {results.runs.caption}")
 plt.show()
 
 # %% [markdown]
+# Each legend names the classes that were found. YoloTF's boxes fit the dog's barks, but both networks miss some classes
+# and add others, so the number of classes is often wrong.
+#
 # ## From boxes to tags
 #
 # A class's score is its maximum over all boxes. Suppression keeps only the best class of each box and at most 300
 # boxes, so after it a class that is present can score 0. [02_train](02_train.ipynb) therefore takes the maxima before
-# suppression, and stores both kinds. For your own runs they follow, as means over seeds, each with its own validation
-# threshold. The recorded runs hold only the scores after suppression.
+# suppression, and stores both kinds. Here are their means over seeds, each with its own validation threshold.
 
 # %%
 comparisons = results.runs.read_table("suppression", "method")
 comparisons.groupby(["method", "scores"], sort=False).mean().round(2) if len(comparisons) else None
 
 # %% [markdown]
+# Suppression erases a sixth of YoloT's present classes, as its boxes overlap more. Yet it hardly changes either score.
+#
 # ## Which classes suit boxes?
 #
 # The paper found transient sounds easiest to tag with boxes, and noisy ones hardest.
@@ -153,3 +158,7 @@ for method in (run.method for run in runs):
 measures = {f"Average precision of {name}": precision[name] for name in precision}
 figures.draw_class_bars(measures, category, title=f"Fig. 9: {results.runs.caption}", max_value=1)
 precision.assign(chance=runs[0].active.mean()).groupby(category).mean().round(2)
+
+# %% [markdown]
+# Here the harmonic classes are the easiest, so the paper's order does not appear. But they are only two, a rooster and
+# a baby, and our networks are small.

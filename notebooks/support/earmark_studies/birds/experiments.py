@@ -378,7 +378,7 @@ SCARCE_LABEL_GRID = {
     "seed": [0, 1, 2],
     "labelled_percent": [10, 25, 50],
 }
-TABLE1_GRID = {"dataset": "finch-pairs", "budget": "standard", "condition": [*CONDITIONS], "seed": [*range(5)]}
+TABLE1_GRID = {"dataset": "finch-pairs", "budget": "standard", "condition": [*CONDITIONS], "seed": [0, 1, 2]}
 EARMARK_GRIDS: list[dict] = [
     TABLE1_GRID | {"pretrained": [True, False]},
     TABLE1_GRID | {"method": ["earmark-no-labels", "earmark-mic-only"]},
@@ -391,8 +391,7 @@ SPLIT_GRID = {
     "split": [*SPLITS],
     "seed": [0, 1, 2],
 }
-# As many examples as `earmark` draws, with its pre-training.
-LONG_DCRNN_GRID = TABLE1_GRID | {"methods": "DCRNN", "detector_steps": 3200}
+LONG_DCRNN_GRID = TABLE1_GRID | {"methods": "DCRNN", "detector_steps": 1650, "seed": 0}
 
 # For each name, the notebook and the grids that it runs.
 NAMED_GRIDS: dict[str, tuple[str, list[dict]]] = {
