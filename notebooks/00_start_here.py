@@ -121,9 +121,9 @@ mean_f1.map("{:.2f}".format).replace("nan", "")
 
 # %% [markdown]
 # The published order does not appear. b-DCCA passes the DCRNN only in the heaviest noise, and there by [less than the
-# seeds can establish](birds/04_table.ipynb). We have 200 s of unlabelled audio, where the paper has eight hours. Our
-# detector beats the DCRNN in the added noise, even without labels. But it [fails](../lib/earmark/weights/README.md) on
-# the paper's own noisy microphone.
+# seeds can establish](birds/04_table.ipynb). We have 200 s of unlabelled audio, where the paper has eight hours. In the
+# added noise, `earmark-no-labels` beats the DCRNN. But our detector [fails](../lib/earmark/weights/README.md) on the
+# paper's own noisy microphone.
 #
 # ## How many kinds of sound are in a soundscape?
 #

@@ -104,6 +104,9 @@ pairs += [("earmark-no-labels", "earmark-mic-only"), ("teacher-labels", "DCRNN")
 results.compare_methods(scores, "f1", ["condition"], pairs).T
 
 # %% [markdown]
+# In the recorded runs, `earmark` leads the DCRNN on `clean` and `noisy`; on `very-noisy` the interval reaches zero.
+# With no labels, the accelerometers add only 0.01 to 0.02 to what the microphone can teach itself.
+#
 # ## Do unlabelled pairs help when labels are scarce?
 #
 # That is the paper's thesis. These recorded runs keep one span of each labelled training block, with the block's share
@@ -125,7 +128,8 @@ def draw_trend(scores, parameter, **labels):
 
 # %%
 title = "Recorded: real data (finch-pairs), noisy"
-ax = draw_trend(results.load_scarce_label_scores(), "labelled_percent", xlabel="Labelled audio (%)", title=title)
+scarce_scores = results.load_scarce_label_scores()
+ax = draw_trend(scarce_scores, "labelled_percent", xlabel="Labelled audio (%)", title=title)
 no_labels = results.load_table1().read_table("table").query("method == 'earmark-no-labels' and condition == 'noisy'")
 if len(no_labels):
     ax.axhline(no_labels.f1.mean(), color="0.3", linestyle="--", label="earmark-no-labels")
@@ -133,9 +137,16 @@ ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
 plt.show()
 
 # %% [markdown]
-# With a tenth of the labels, no DCCA row is reliably ahead of the DCRNN, so these runs neither confirm nor refute the
-# thesis. `earmark-no-labels`, with none at all, has a higher mean than any method with that tenth. So few labels
-# even put `earmark` below its initial weights. The sizes between are not recorded.
+# These are the gains over the DCRNN with the same labels.
+
+# %%
+pairs = [(method, "DCRNN") for method in ("DCCA", "b-DCCA", "fb-DCCA", "teacher-labels")]
+results.compare_methods(scarce_scores, "f1", ["labelled_percent"], pairs).T
+
+# %% [markdown]
+# No DCCA row is reliably ahead of the DCRNN at any size, so these runs do not confirm the thesis for the paper's
+# method. They do for the unlabelled pairs: with a quarter or half of the labels, `teacher-labels` gains 0.1 or more.
+# `earmark-no-labels`, with none at all, does about as well as `earmark` with half of them.
 #
 # ## Does more unlabelled audio help?
 #
