@@ -146,7 +146,7 @@ print_timings("small", table.assign(ratio=table.seconds / table.seconds["import 
 # Time should grow at most linearly with the input. Memory should stay nearly constant, except in `fine_tune`, which
 # holds its labelled audio. The two training notebooks run at the quick budget, on directories in the layouts of
 # TwoRadioBirds and USM, at a tenth of their size and at their full size. Their number of steps is fixed, so the last
-# row also computes the features of every USM mixture.
+# row also computes the features of every USM mixture. The recorded figures of those two datasets are of release 0.2.0.
 
 # %%
 for group in ("growth", "tworadiobirds", "usm"):
@@ -157,7 +157,8 @@ for group in ("growth", "tworadiobirds", "usm"):
 # %% [markdown]
 # ## Each notebook
 #
-# Each runs with its default parameters. Binder restarts a kernel that uses more than 2 GB.
+# Each runs with its default parameters. The recorded times are from Binder's conda environment, without the real data
+# or the allocator options. Binder restarts a kernel that uses more than 2 GB.
 
 # %%
 table = load_timings("notebooks").set_index("case")
