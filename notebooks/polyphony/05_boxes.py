@@ -34,7 +34,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from matplotlib.patches import Patch
 from sklearn.metrics import average_precision_score
 
 from earmark.training import SEEDS
@@ -91,7 +90,7 @@ strategies = {"YoloTF": mixture_boxes, "YoloT": mixture_boxes.span_all_frequenci
 for ax, (name, boxes) in zip(axes, strategies.items(), strict=True):
     figures.draw_mel(ax, mixture.render_audio(), title=name, cmap="Greys")
     figures.draw_boxes(ax, boxes.build_table(), colours)
-figures.draw_class_legend(fig, colours)
+fig.legend(handles=figures.create_legend_handles(colours), loc="outside right center")
 fig.suptitle("Fig. 7, the two strategies: a simulated mixture")
 plt.show()
 
@@ -122,7 +121,7 @@ for run, row in zip(runs, axes, strict=True):
         boxes = run.tables["boxes"].query("item == @item")
         figures.draw_boxes(ax, boxes, colours)
         ax.set(xlim=(-0.15, 5.15), ylim=np.array([-0.04, 1.04]) * ax.get_ylim()[1])  # for boxes on the image's edge
-        handles = [Patch(color=colours[label], label=plots.escape_math(label)) for label in boxes.label.unique()]
+        handles = figures.create_legend_handles({label: colours[label] for label in boxes.label})
         ax.legend(handles=handles, loc="lower right", ncols=2, fontsize=7, frameon=bool(handles))
 fig.suptitle(f"Predicted boxes in test mixtures: {results.runs.caption}")
 plt.show()

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.typing import ColorType
 
@@ -64,10 +63,9 @@ def draw_boxes(ax: Axes, boxes: pd.DataFrame, colours: Mapping[str, ColorType]) 
         ax.add_patch(Rectangle((box.onset_s, low), *size, fill=False, color=colours[box.label], linewidth=2))
 
 
-def draw_class_legend(figure: Figure, colours: Mapping[str, ColorType]) -> None:
-    """Draw the colours of `draw_boxes` to the right of a figure."""
-    handles = [Patch(color=colour, label=plots.escape_math(label)) for label, colour in colours.items()]
-    figure.legend(handles=handles, loc="outside right center")
+def create_legend_handles(colours: Mapping[str, ColorType]) -> list[Patch]:
+    """Create a legend entry for each colour of `draw_boxes`."""
+    return [Patch(color=colour, label=plots.escape_math(label)) for label, colour in colours.items()]
 
 
 def draw_learning_curves(runs: Runs) -> None:
