@@ -55,13 +55,19 @@ def compute_spectrogram(audio: np.ndarray, max_hz: float | None = None) -> Tenso
     if is_silent.all():
         return torch.zeros_like(power)
     decibels = 10 * power.clamp_min(MIN_POWER).log10()
-    medians = (decibels[:, ~is_silent] if is_silent.any() else decibels).median(dim=1, keepdim=True).values
+    medians = _compute_row_medians(decibels[:, ~is_silent] if is_silent.any() else decibels)
     floor = medians.median() - 20
     spectrogram = (decibels.clamp_min(floor) - medians.clamp_min(floor)) / 10
     spectrogram[:, is_silent] = 0
     if max_hz is not None:
         spectrogram[np.searchsorted(BAND_HZ, max_hz, side="right") :] = 0
     return spectrogram
+
+
+def _compute_row_medians(values: Tensor) -> Tensor:
+    """Return a column of `torch.median`'s values, by NumPy's vectorized partition."""
+    rank = (values.shape[1] - 1) // 2
+    return torch.from_numpy(np.partition(values.contiguous().numpy(), rank)[:, [rank]])
 
 
 def find_silent_frames(mean_power: Tensor, dc_power: Tensor, *, dynamic_range_db: float) -> Tensor:

@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -212,20 +213,26 @@ def crop_unlabelled_ends(recording: AnyRecording, classifier: FrameClassifier) -
     """Drop the audio before the first label, or after the last, if `classifier` finds that the song goes on there."""
     if recording.events is None or recording.events.empty or getattr(recording, "labelled_spans", None) is not None:
         return recording
-    detected = pd.concat(
-        detect_in_recording(classifier, recording.extract_span(start_s, stop_s))[TIME_COLUMNS] + start_s
-        for _, start_s, stop_s in divide_spans([(recording.name, 0, recording.duration_s)])
-    )
     annotations = pd.concat([recording.events, getattr(recording, "ignored_events", None)])
     first_s = max(annotations.onset_s.min() - LABEL_MARGIN_S, 0)
     last_s = min(annotations.offset_s.max() + LABEL_MARGIN_S, recording.duration_s)
-    unlabelled_onsets_s = detected.onset_s[~find_overlaps(detected, annotations)]
-    # Sounds that the annotations also leave out between their labels are left out on purpose.
-    omission_rate = unlabelled_onsets_s.between(first_s, last_s).sum() / max(last_s - first_s, 1)
+    spans = divide_spans([(recording.name, 0, recording.duration_s)])
+
+    @cache
+    def find_unlabelled_onsets(start_s: float, stop_s: float) -> pd.Series:
+        detected = detect_in_recording(classifier, recording.extract_span(start_s, stop_s))[TIME_COLUMNS] + start_s
+        return detected.onset_s[~find_overlaps(detected, annotations)]
+
+    def count_unlabelled(start_s: float, stop_s: float) -> int:
+        overlapping = [(start, stop) for _, start, stop in spans if start <= stop_s and stop >= start_s]
+        return sum(find_unlabelled_onsets(*span).between(start_s, stop_s).sum() for span in overlapping)
 
     def has_song(start_s: float, stop_s: float) -> bool:
-        min_count = max(MIN_UNLABELLED_EVENTS, 3 * omission_rate * (stop_s - start_s))
-        return unlabelled_onsets_s.between(start_s, stop_s).sum() >= min_count
+        if (event_count := count_unlabelled(start_s, stop_s)) < MIN_UNLABELLED_EVENTS:
+            return False
+        # Sounds that the annotations also leave out between their labels are left out on purpose.
+        omission_rate = count_unlabelled(first_s, last_s) / max(last_s - first_s, 1)
+        return event_count >= 3 * omission_rate * (stop_s - start_s)
 
     start_s = first_s if has_song(0, first_s) else 0
     stop_s = last_s if has_song(last_s, recording.duration_s) else recording.duration_s
@@ -364,9 +371,8 @@ def _evaluate_classifiers(
         if rare_labels := example_counts.index.difference(labels).tolist():
             notes.append(f"Not learned, with under {MIN_EXAMPLE_COUNT} examples: {format_names(rare_labels)}")
         if len(labels) > 1:
-            types = _train_types(classifiers, data.labelled + data.scored_parts["held-out"], labels)
-            # The saved types have met the held-out audio, so others, which have not, are scored on it.
-            part_types = {"held-out": _train_types(classifiers, data.labelled, labels), "test": types}
+            part_types = _train_types(classifiers["before"], data, labels)
+            types = part_types["test"]
             for part, recordings in data.scored_parts.items():
                 classifier = replace(classifiers[selected], types=part_types[part])
                 estimates = [detect_in_recording(classifier, recording) for recording in recordings]
@@ -394,12 +400,15 @@ def _describe_reliability(held_out: pd.DataFrame, selected: str, data: _Training
     return notes
 
 
-def _train_types(
-    classifiers: dict[str, FrameClassifier], recordings: list[Recording], labels: list[str]
-) -> TypeClassifier:
-    """Take the examples of noise from the initial detector, as the trained one hardly errs in its own audio."""
-    detected = [detect_in_recording(classifiers["before"], recording) for recording in recordings]
-    pairs = zip(detected, recordings, strict=True)
-    return train_type_classifier(
-        recordings, [events[~find_overlaps(events, item.events)] for events, item in pairs], labels
-    )
+def _train_types(initial: FrameClassifier, data: _TrainingData, labels: list[str]) -> dict[str, TypeClassifier]:
+    """Train the types to score on each part. Those for "test" are saved, and also train on the held-out audio.
+
+    The examples of noise are the `initial` detector's, as the trained one hardly errs in its own audio.
+    """
+    recordings = data.labelled + data.scored_parts["held-out"]
+    pairs = ((detect_in_recording(initial, recording), recording.events) for recording in recordings)
+    false_events = [detected[~find_overlaps(detected, events)] for detected, events in pairs]
+    return {
+        "held-out": train_type_classifier(data.labelled, false_events[: len(data.labelled)], labels),
+        "test": train_type_classifier(recordings, false_events, labels),
+    }

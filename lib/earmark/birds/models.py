@@ -16,6 +16,7 @@ from earmark.birds.levels import LEVEL_BAND_HZ, SONG_BANDS, Levels
 
 EMBEDDING_SIZE = 50
 CHUNK_FRAMES = 6000
+CHUNK_CLIPS = CHUNK_FRAMES // CLIP_FRAMES
 
 SUBFRAMES = 4
 CONTEXT_FRAMES = 84  # on each side, that a logit of `SyllableDetector` depends on
@@ -86,7 +87,7 @@ def apply_by_clip(model: nn.Module, x: Tensor) -> Tensor:
     device = next(model.parameters()).device
     clips = split_clips(x)
     remainder = x[None, :, len(clips) * CLIP_FRAMES :]
-    batches = [batch for batch in (*clips.split(4), remainder) if batch.numel()]
+    batches = [batch for batch in (*clips.split(CHUNK_CLIPS), remainder) if batch.numel()]
     outputs = [output for batch in batches for output in model(batch.to(device)).cpu()]
     return torch.cat(outputs, dim=-1)
 

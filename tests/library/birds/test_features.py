@@ -52,6 +52,12 @@ def test_dcrnn_finds_no_event_in_digital_silence(tmp_path):
     np.testing.assert_allclose(events[["onset_s", "offset_s"]], [[0, 4]], atol=0.03)
 
 
+@pytest.mark.parametrize("frame_count", [1, 2, 101, 374])
+def test_each_band_of_a_spectrogram_has_a_median_of_zero(frame_count):
+    noise = np.random.default_rng(frame_count).standard_normal(256 * frame_count, np.float32)
+    assert compute_spectrogram(noise).median(dim=1).values.abs().quantile(0.9) == 0
+
+
 def test_band_limit_zeroes_only_the_bands_above_it():
     limited = compute_spectrogram(AUDIO, max_hz=7750)
     assert torch.equal(limited[:166], compute_spectrogram(AUDIO)[:166])

@@ -188,7 +188,9 @@ def test_the_run_stores_its_speed_factor_and_times_stay_those_of_the_file(tmp_pa
 
 @pytest.mark.slow
 @pytest.mark.parametrize("labelled", [slice(12), slice(20, 32), slice(None)])
-def test_song_outside_the_labels_is_not_trained_on_as_silence(tmp_path, labelled):
+@pytest.mark.parametrize("block_s", [120, 8])
+def test_song_outside_the_labels_is_not_trained_on_as_silence(tmp_path, monkeypatch, labelled, block_s):
+    monkeypatch.setattr("earmark.birds.recordings.MAX_BLOCK_S", block_s)
     events = SONG.events[labelled]
     write_song(tmp_path, replace(SONG, events=events))
     (recording,) = load_directory_recordings(tmp_path)
