@@ -148,7 +148,7 @@ TEACHER_THRESHOLD = 0.6
 
 
 def predict_clip_logits(teacher):
-    return torch.cat([split_clips(teacher.predict_logits(block)) for block in teacher.fold.unlabelled])
+    return torch.cat([split_clips(logits) for logits in teacher.unlabelled_logits])
 
 
 def count_vocal_frames(logits):
@@ -416,8 +416,8 @@ if "DCCA-top5" in selected:
 # %%
 def train_on_teacher_labels(teacher):
     pseudo_labelled = [
-        replace(block, vocal=teacher.predict_logits(block).sigmoid() > TEACHER_THRESHOLD)
-        for block in teacher.fold.unlabelled
+        replace(block, vocal=logits.sigmoid() > TEACHER_THRESHOLD)
+        for block, logits in zip(teacher.fold.unlabelled, teacher.unlabelled_logits, strict=True)
     ]
     fold = replace(teacher.fold, train=teacher.fold.train + pseudo_labelled)
     return train_detector("teacher-labels", fold, lambda block: block.mic)

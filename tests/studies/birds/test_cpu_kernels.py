@@ -44,6 +44,18 @@ def test_training_on_a_cpu_equals_pytorchs_layers(monkeypatch, dtype, tolerance,
     torch.testing.assert_close(model.state_dict(), reference.state_dict(), **tolerances)
 
 
+@pytest.mark.parametrize("shape", [(5, 257, 375), (3, 50, 9), (1, 16, 1)])
+def test_evaluation_on_a_cpu_equals_pytorchs_layers(shape):
+    torch.manual_seed(0)
+    model = enable_cpu_kernels(DCRNN(shape[1])).double().eval()
+    for _, norm, *_ in model.blocks:
+        for values in (norm.weight, norm.bias, norm.running_mean):
+            nn.init.normal_(values)
+        nn.init.uniform_(norm.running_var, 0.5, 2)
+    x = torch.randn(shape, dtype=torch.float64)
+    torch.testing.assert_close(model(x), compute_reference_logits(model, x), atol=1e-9, rtol=0)
+
+
 def test_frozen_batch_norm_keeps_its_statistics_in_training():
     model = enable_cpu_kernels(DCRNN(16))
     model.blocks[0].eval()

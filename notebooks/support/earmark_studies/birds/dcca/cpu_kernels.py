@@ -1,4 +1,4 @@
-"""The forward passes of `DCRNN` and `Encoder`, rearranged to train faster on a CPU. See `enable_cpu_kernels`.
+"""The forward passes of `DCRNN` and `Encoder`, rearranged to run faster on a CPU. See `enable_cpu_kernels`.
 
 With 8 channels and 8 units, the DCRNN's layers are bound by memory traffic and by per-operation overhead. The encoder
 is bound by arithmetic, which Winograd's convolution F(5, 3) reduces from 15 products to 7. Both compute the outputs,
@@ -36,7 +36,7 @@ def enable_cpu_kernels[Model: nn.Module](model: Model) -> Model:
 
 
 def _apply_dcrnn(model: Any, x: Tensor) -> Tensor:
-    if not (x.is_cpu and all(norm.training for _, norm, *_ in model.blocks)):
+    if not x.is_cpu:
         return DCRNN.forward(model, x)
     sequence = apply_dropout(model.dropout, apply_blocks(model.blocks, x))
     forward_states, backward_states = apply_gru(model.gru, sequence)
@@ -54,7 +54,7 @@ def _apply_encoder(model: Any, x: Tensor) -> Tensor:
 
 
 def apply_blocks(blocks: Any, x: Tensor) -> Tensor:
-    """Apply blocks of convolution, batch norm, max pooling and ReLU, in training mode.
+    """Apply blocks of convolution, batch norm, max pooling and ReLU.
 
     Batch norm is monotonic in each channel, so it can follow the pooling. Each chunk of clips then passes from one
     batch norm to the next while it is in the cache. Feature maps are ``(clip_count, band_count, frame_count *
@@ -78,12 +78,17 @@ def apply_blocks(blocks: Any, x: Tensor) -> Tensor:
         # Where batch norm is decreasing, pooling selects the minimum: the maximum of the negated channel.
         sign = torch.where(norm.weight < 0, -1, 1)
         kernel = (convolution.weight.mT * sign[:, None, None, None]).contiguous(memory_format=torch.channels_last)
-        results = [_PoolWithMoments.apply(_convolve(_activate(chunk, affine), kernel)) for chunk in chunks]
-        pooled, means, variances = zip(*results, strict=True)
-        column_sizes = x.new_tensor([len(chunk) * chunk.shape[1] for chunk in chunks])
-        mean, variance = _combine_moments(torch.stack(means), torch.stack(variances), column_sizes, len(sign))
-        # The convolution's bias cancels in batch norm: it affects only the running mean, and its gradient is zero.
-        _update_running_statistics(norm, sign * mean + convolution.bias, variance, column_sizes.sum() * frame_count)
+        convolved = (_convolve(_activate(chunk, affine), kernel) for chunk in chunks)
+        if norm.training:
+            pooled, means, variances = zip(*map(_PoolWithMoments.apply, convolved), strict=True)
+            column_sizes = x.new_tensor([len(chunk) * chunk.shape[1] for chunk in chunks])
+            mean, variance = _combine_moments(torch.stack(means), torch.stack(variances), column_sizes, len(sign))
+            # The convolution's bias cancels in batch norm: it affects only the running mean, and its gradient is zero.
+            value_count = column_sizes.sum() * frame_count
+            _update_running_statistics(norm, sign * mean + convolution.bias, variance, value_count)
+        else:
+            pooled = tuple(map(_pool_bands, convolved))
+            mean, variance = sign * (norm.running_mean - convolution.bias), norm.running_var
         scale = sign * norm.weight * (variance + norm.eps).rsqrt()
         shift = norm.bias - mean * scale + 0 * convolution.bias
         affine = scale.repeat(frame_count), shift.repeat(frame_count)
@@ -104,6 +109,10 @@ def _activate(rows: Tensor, affine: tuple[Tensor, Tensor] | None) -> Tensor:
 def _convolve(rows: Tensor, kernel: Tensor) -> Tensor:
     images = rows.unflatten(2, (-1, kernel.shape[1])).permute(0, 3, 1, 2)
     return nn.functional.conv2d(images, kernel, padding=1).permute(0, 2, 3, 1).flatten(2)
+
+
+def _pool_bands(rows: Tensor) -> Tensor:
+    return torch.maximum(rows[:, :-1:2], rows[:, 1::2])
 
 
 def _combine_moments(means: Tensor, variances: Tensor, sizes: Tensor, channel_count: int) -> tuple[Tensor, Tensor]:
@@ -130,7 +139,7 @@ class _PoolWithMoments(torch.autograd.Function):
     def forward(ctx: Any, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         mean, variance = torch.batch_norm_update_stats(rows.flatten(0, 1), None, None, 0)
         ctx.save_for_backward(rows, mean)
-        return torch.maximum(rows[:, :-1:2], rows[:, 1::2]), mean, variance
+        return _pool_bands(rows), mean, variance
 
     @staticmethod
     @once_differentiable

@@ -72,6 +72,11 @@ class Detector:
         return float(average_precision_score(concatenate_blocks(blocks, "vocal"), self.predict_probability(blocks)))
 
     @cached_property
+    def unlabelled_logits(self) -> list[Tensor]:
+        """The logits of each unlabelled block. Read them only after training."""
+        return [self.predict_logits(block) for block in self.fold.unlabelled]
+
+    @cached_property
     def threshold(self) -> float:
         """The result of `select_threshold` on the validation blocks. Read it only after training."""
         blocks = self.fold.validation
