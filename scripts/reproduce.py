@@ -19,7 +19,7 @@ from earmark_studies.polyphony.results import load_results
 USAGE = 'Usage: reproduce.py DATA BUDGET OUT SEEDS PANN, such as: reproduce.py simulated quick runs "0 1" ""'
 BIRD_DATASETS = {"simulated": "simulated", "real": "finch-pairs"}
 POLYPHONY_DATASETS = {"simulated": "simulated", "real": "esc10"}
-LONGEST_FIRST = ["polyphony/02_train", "birds/03_dcca_vs_bdcca", "polyphony/08_beyond", "birds/07_beyond"]
+LONGEST_FIRST = ["polyphony/02_train", "birds/03_dcca_vs_bdcca", "birds/07_beyond", "polyphony/08_beyond"]
 PARALLEL_MEMORY_BYTES = 7 * 10**9  # for two notebooks at once
 
 

@@ -113,6 +113,7 @@ def execute_notebook(
         dict(parameters),
         stderr_file=progress,
         progress_bar=False,
+        request_save_on_cell_execute=False,  # the report is still saved at the end, and after an error
         extra_arguments=["--IPKernelApp.log_level=CRITICAL"],  # a kernel can log its own shutdown as an error
     )
 

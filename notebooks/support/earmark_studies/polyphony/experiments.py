@@ -10,7 +10,7 @@ from earmark_studies.polyphony.data.catalog import COUNTER_ONLY_DATASETS, DATASE
 from earmark_studies.polyphony.methods import METHODS, PAPER_NOTEBOOK
 from earmark_studies.polyphony.networks import pann
 
-EARMARK_STEPS = {"quick": 60, "standard": 2500, "paper": 100_000}
+EARMARK_STEPS = {"quick": 40, "standard": 2500, "paper": 100_000}
 EARMARK_BATCH = 24
 
 STORED_KEYS = {"validation_count": "checks", "pool_factor": "shrink"}  # the names of these sizes in run.json
@@ -34,11 +34,11 @@ class Budget:
 
 BUDGETS = {
     "quick": Budget(
-        train=150,
+        train=40,
         validation=8,
         test=20,
         steps=50,
-        batch=16,
+        batch=8,
         validation_count=1,
         pool_factor=3,
         yolo_steps=50,
