@@ -26,7 +26,7 @@ class Method:
     """How a method is trained, stored and drawn."""
 
     colour: ColorType
-    notebook: str = PAPER_NOTEBOOK
+    notebook: str = PAPER_NOTEBOOK  # that trains it
     settings_keys: tuple[str, ...] = CLASSIFIER_SETTINGS  # the fields of `Budget` that affect its result
     published: tuple[float, ...] = ()  # tagging mAP, implicit accuracy and any explicit accuracy on USM
     papermill_options: str = ""  # what its training command needs besides the dataset and the budget
