@@ -146,7 +146,7 @@ print_timings("small", table.assign(ratio=table.seconds / table.seconds["import 
 # Time should grow at most linearly with the input. Memory should stay nearly constant, except in `fine_tune`, which
 # holds its labelled audio. The two training notebooks run at the quick budget, on directories in the layouts of
 # TwoRadioBirds and USM, at a tenth of their size and at their full size. Their number of steps is fixed, so the last
-# row also computes the features of every USM mixture. The recorded figures of those two datasets are of release 0.2.0.
+# row also computes the features of every USM mixture.
 
 # %%
 for group in ("growth", "tworadiobirds", "usm"):
