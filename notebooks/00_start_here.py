@@ -115,7 +115,7 @@ counting_results = load_results(polyphony_dir or get_recorded_directory("polypho
 frame_scores = bird_results.sort_rows(bird_runs.read_table("table"))
 frame_scores = frame_scores[frame_scores.method.isin([*bird_results.PUBLISHED.index, *OUR_METHODS])]
 mean_f1 = frame_scores.pivot_table(index="method", columns="condition", values="f1", sort=False)
-mean_f1["published"] = bird_results.PUBLISHED.f1
+mean_f1["published (by segment)"] = bird_results.PUBLISHED.f1
 print(f"Frame F1, mean over seeds: {bird_runs.caption}")
 mean_f1.map("{:.2f}".format).replace("nan", "")
 
@@ -128,12 +128,13 @@ mean_f1.map("{:.2f}".format).replace("nan", "")
 # ## How many kinds of sound are in a soundscape?
 #
 # A network can count *implicitly*, by naming each class that it hears, or *explicitly*, by giving the number itself.
-# The paper finds that explicit counting is better, and that it beats human listeners. Its networks are convolutional
-# classifiers (VGG, and EffNet, which starts from ImageNet weights as EffNetIN) and object detectors (YOLO). We add
-# YAMNet and our own **earmark**, which both start from weights trained on AudioSet's sounds.
+# The paper finds that explicit counting is better, and that it beats human listeners, who score 0.31. Its networks are
+# convolutional classifiers (VGG, and EffNet, which starts from ImageNet weights as EffNetIN) and object detectors
+# (YOLO). We add YAMNet and our own **earmark**, which both start from weights trained on AudioSet's sounds.
 #
 # The score is the fraction of mixtures whose count is exactly right. They hold one to six sounds of ESC-10 (Piczak,
-# CC BY 3.0), so chance is 0.17.
+# CC BY 3.0), so chance is 0.17. The YOLOs name classes over a tuned threshold; at the others' 0.5, they are below
+# chance.
 
 # %%
 sources = {
@@ -150,8 +151,8 @@ mean_accuracy = accuracies.pivot_table(index="method", columns="task", values="a
 mean_accuracy.map("{:.2f}".format).replace("nan", "")
 
 # %% [markdown]
-# Explicit counting is better here too. `earmark` also draws six times as many training examples; given as many,
-# EffNetIN's accuracy is [not clearly lower](polyphony/03_table.ipynb).
+# Explicit counting is better here too. `earmark` scores highest, but draws six times as many training examples; given
+# as many, EffNetIN's accuracy is [not clearly lower](polyphony/03_table.ipynb).
 #
 # ## Both tables in one figure
 #
@@ -160,15 +161,16 @@ mean_accuracy.map("{:.2f}".format).replace("nan", "")
 
 # %%
 def draw_bars(ax, table, x, y, get_palette):
-    sns.barplot(table, x=x, y=y, hue="method", palette=get_palette(table.method), errorbar=("pi", 100), ax=ax)
-    sns.move_legend(ax, "upper center", bbox_to_anchor=(0.5, -0.14), ncols=4, title=None, columnspacing=0.8)
+    style = {"hue": "method", "palette": get_palette(table.method), "alpha": 0.7, "err_kws": {"color": "black"}}
+    sns.barplot(table, x=x, y=y, errorbar=("pi", 100), ax=ax, **style)
+    sns.move_legend(ax, "upper center", bbox_to_anchor=(0.5, -0.2), ncols=4, title=None, columnspacing=0.8)
     ax.set(xlabel="")
 
 
 # %% tags=["docs/tables.png"]
 fig, (left, right) = plt.subplots(1, 2, figsize=(12, 4))
 draw_bars(left, bird_results.append_published(frame_scores), "condition", "f1", bird_methods.get_palette)
-left.set(title=f"Finding calls. Ours: {bird_runs.caption}", ylabel="Frame F1", ylim=(0, 1))
+left.set(title=f"Finding calls. Ours: {bird_runs.caption}", ylabel="F1", ylim=(0, 1))
 draw_bars(right, accuracies, "task", "accuracy", counting_methods.get_palette)
 right.set(title=f"Counting sounds. Ours: {counting_results.runs.caption}", ylabel="Accuracy")
 plt.show()
@@ -178,7 +180,8 @@ plt.show()
 #
 # Neither was trained on this audio: 4 s of a recording in `finch-pairs` that has no complete labels, and the first six
 # test mixtures of `esc10`, which hold one to six classes. On the right, the line is the count, the shading each count's
-# probability, and the lanes the names that `count` gives. The cell needs both datasets.
+# probability, and the lanes the names that `count` gives. The count is a separate output, so it can exceed the number
+# of names.
 
 
 # %%
@@ -201,7 +204,7 @@ def draw_counting(figure):
     counting_figures.draw_mel_image(axes[0], compute_log_mel(audio).numpy(), title=title, duration_s=30)
     counting_figures.draw_counts(axes[1:], count(audio, sample_rate=SAMPLE_RATE))
     axes[1].plot(np.arange(2.5, 30, 5), [mixture.polyphony for mixture in mixtures], "kx", label="true")
-    axes[1].legend(loc="upper left")
+    axes[1].legend(loc="upper left", bbox_to_anchor=(1, 1), handletextpad=0)
 
 
 # %% tags=["nbval-ignore-output", "docs/examples.png"]

@@ -59,9 +59,15 @@ results.evaluate_claims()
 # %% [markdown]
 # ## Table 1
 #
-# Scores are by frame (10.7 ms), with the counts pooled over the folds. The noisy conditions add white noise to the
-# microphone, which is the only input at test time of every row but DCRNN*. The rows after b-DCCA are ours: see
-# [03_dcca_vs_bdcca](03_dcca_vs_bdcca.ipynb#Beyond-the-paper), and [07_beyond](07_beyond.ipynb) for `earmark` and Otsu.
+# Scores are by frame (10.7 ms), with the counts pooled over two *folds*, or splits of the audio. The noisy conditions
+# add white noise to the microphone, which is the only input at test time of every row but DCRNN*. The rows after b-DCCA
+# are ours:
+#
+# - From [03_dcca_vs_bdcca](03_dcca_vs_bdcca.ipynb#Beyond-the-paper): fb-DCCA balances frames. `teacher-labels` is the
+#   DCRNN, trained also on the audio that the *teacher*, DCRNN\*, has labelled.
+# - From [07_beyond](07_beyond.ipynb): `earmark` is pre-trained on other birds, unless `-scratch`. Three rows use no
+#   labels: `-zero-shot` is not fine-tuned, `-mic-only` teaches itself, and `-no-labels` learns from both sensors. Otsu
+#   thresholds the energy.
 #
 # The published figures come from other recordings, a random split and a segment length that the paper does not give.
 # Compare the order of the rows, and not the size of the figures.
@@ -81,7 +87,8 @@ fig, axes = plt.subplots(1, len(panels), figsize=figure_size, sharey=True)
 for ax, (name, rows) in zip(axes, panels, strict=True):
     style = {"x": "f1", "y": "method", "order": sort_methods(palette), "ax": ax}
     sns.barplot(rows, hue="method", palette=palette, errorbar=None, alpha=0.5, legend=False, **style)
-    sns.stripplot(rows, color="0.15", size=3, jitter=False, **style)
+    if rows.seed.notna().any():
+        sns.stripplot(rows, color="0.15", size=3, jitter=False, **style)
     ax.set(title=name, xlabel="F1", ylabel="", xlim=(0, 1))
 fig.suptitle(f"Ours: {caption}. A bar is a mean, and a dot a seed")
 plt.show()
@@ -105,11 +112,12 @@ results.compare_methods(scores, "f1", ["condition"], pairs).T
 
 # %% [markdown]
 # In the recorded runs, `earmark` leads the DCRNN on `clean` and `noisy`; on `very-noisy` the interval reaches zero.
-# With no labels, the accelerometers add only 0.01 to 0.02 to what the microphone can teach itself.
+# `earmark-no-labels` leads it in noise, and trails it on `clean`. In noise the accelerometers add only 0.01 to 0.02 to
+# what the microphone can teach itself, and on `clean` nothing clear.
 #
 # ## Do unlabelled pairs help when labels are scarce?
 #
-# That is the paper's thesis. These recorded runs keep one span of each labelled training block, with the block's share
+# That is the paper's thesis. These recorded runs keep one span of each labelled training recording, with its share
 # of calls, down to 9 s in all. The teacher loses the same labels, and every run keeps its 10 s of validation audio.
 
 
@@ -156,13 +164,15 @@ results.compare_methods(scarce_scores, "f1", ["labelled_percent"], pairs).T
 
 # %%
 labels = {"xlabel": "Unlabelled audio (minutes)", "title": "Recorded: simulated data, 8% vocal, wing flaps"}
-ax = draw_trend(results.load_unlabelled_audio_scores(), "unlabelled_minutes", **labels)
+audio_scores = results.load_unlabelled_audio_scores()
+ax = draw_trend(audio_scores, "unlabelled_minutes", **labels)
 ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
 plt.show()
+results.compare_methods(audio_scores, "f1", ["unlabelled_minutes"], pairs[2:]).T
 
 # %% [markdown]
-# DCCA and b-DCCA do not improve, and with two hours or more, one seed of three loses the calls. fb-DCCA catches up with
-# the DCRNN at eight hours. Only `teacher-labels` passes it, so the extra audio is best used through the teacher.
+# Three seeds show no gain for DCCA or b-DCCA, and cannot exclude one: with two hours or more, one of the three loses
+# the calls. fb-DCCA catches up with the DCRNN at eight hours. Only `teacher-labels` passes it.
 #
 # ## Behind the scores
 #
@@ -174,8 +184,9 @@ plt.show()
 conditions = counts.condition.unique()
 condition = conditions[len(conditions) // 2]
 condition_counts = counts[counts.condition == condition]
-curves = results.aggregate_counts(condition_counts, ["method", "threshold"]).query("tp > 0")
-pooled_scores = results.compute_frame_scores(condition_counts, ["method"])
+is_variant = condition_counts.method.str.startswith("earmark-") & ("earmark" in methods)
+curves = results.aggregate_counts(condition_counts[~is_variant], ["method", "threshold"]).query("tp > 0")
+pooled_scores = results.compute_frame_scores(condition_counts[~is_variant], ["method"])
 _, ax = plt.subplots(figsize=(7, 4))
 style = {"x": "recall", "y": "precision", "hue": "method", "palette": palette, "ax": ax}
 sns.lineplot(curves, sort=False, estimator=None, linewidth=1, **style)
@@ -185,6 +196,7 @@ ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
 plt.show()
 
 # %% [markdown]
+# In the recorded runs, the three DCCA curves lie mostly under the DCRNN's, so no other threshold would put them ahead.
 # Silence is so common that calling a few percent of it vocal already costs much of the precision. These are the
 # confusions of the first four rows.
 
@@ -199,8 +211,9 @@ fig.suptitle(f"{caption}, {condition}")
 plt.show()
 
 # %% [markdown]
-# The paper scores by segment, and a longer segment tolerates larger errors of timing. Scoring by event requires each
-# call's onset within a collar, and its offset within that collar or 20% of the call.
+# The paper scores by segment, and a longer segment tolerates larger errors of timing: in the recorded runs, segments of
+# 1 s lift the DCRNN from 0.65 to 0.79. Scoring by event requires each call's onset within a collar, and its offset
+# within that collar or 20% of the call.
 
 # %%
 segments = results.sort_rows(runs.read_table("segments", "condition", "seed")).query("condition == @condition")
@@ -235,6 +248,7 @@ if test_blocks:
     clip = min(clips, key=lambda clip: abs(clip.start_s - example.start_s))
     figures.draw_spectrogram(top, 10 * clip.mic)
     lanes = {"labels": clip.vocal} | lanes
+    bottom.axhline(0.5, color="0.3", linewidth=1)
 figures.draw_lanes(bottom, lanes)
 top.set(title=f"Fig. 5, microphone and detections: {caption}, {condition}")
 plt.show()
@@ -242,8 +256,8 @@ plt.show()
 # %% [markdown]
 # ### The same counts from sed_eval
 #
-# The paper scores with sed_eval, so we score that run's stored events with it again. If it has none, or its audio is
-# absent, a recorded run on the simulator stands in.
+# The paper scores with sed_eval, so we score that run's stored events with it again, or a simulated run's if the
+# audio is absent.
 
 # %%
 can_rescore = test_blocks and (run_directory / "events.csv").exists()

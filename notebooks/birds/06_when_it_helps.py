@@ -20,8 +20,8 @@
 # **It helps where both sensors share a sound that is louder than the calls, and reliably only if it balances frames.**
 # In a simulated cage with such a sound, plain DCCA learns it and loses the calls in two runs of three. Balancing clips,
 # as the paper does, still fails in half of the runs. Balancing frames, our fb-DCCA, fails in none, though its embedding
-# gives no better detector there than the spectrogram. Without such a sound there is little to gain, and b-DCCA can do
-# harm.
+# gives no better detector there than the spectrogram. Without such a sound there is little to gain. b-DCCA can do
+# harm with or without one.
 #
 # **Reads** recorded runs on the simulated cage and on the real `finch-pairs` (Gu et al., Apache-2.0). **Writes**
 # nothing. **Next:** [07_beyond](07_beyond.ipynb). The text describes the recorded runs.
@@ -52,8 +52,9 @@ palette = get_palette(METHODS)
 # ## The map
 #
 # Two things vary in the simulated cage: how much of the time the birds vocalize, and whether they
-# [flap their wings](01_data.ipynb#Look-and-listen). In each cell, every seed has its own 30 unlabelled minutes and its
-# own teacher, and each encoder takes 600 steps ([balancing_cell](../batch/balancing_cell.ipynb)).
+# [flap their wings](01_data.ipynb#Look-and-listen). The *map* is the grid of these eight settings, its *cells*. In
+# each, every seed has its own 30 unlabelled minutes and its own teacher, and each encoder takes 600 steps
+# ([balancing_cell](../batch/balancing_cell.ipynb)). DCCA-top5 is plain DCCA on its five largest correlations.
 #
 # The score is the average precision of a linear probe on the last step's embedding. From it we subtract the same
 # probe's score on that seed's spectrogram, so an encoder is useful only above the dashed line.
@@ -109,8 +110,8 @@ results.compare_methods(probe, "average_precision", SCENE_COLUMNS[::-1], pairs)
 
 # %% [markdown]
 # With flaps, b-DCCA's gain over DCCA excludes zero in one cell of four, and fb-DCCA's in all of them. DCCA-top5 needs
-# no teacher, and without flaps it does as well as fb-DCCA. With them it is behind in every cell, though at 2% it beats
-# the spectrogram for every seed.
+# no teacher, and without flaps it is within 0.02 of fb-DCCA. With them it is behind in every cell, though at 2% it
+# beats the spectrogram for every seed.
 #
 # ## Why DCCA loses the calls
 #
@@ -137,8 +138,8 @@ call_counts = (responses.call > responses.wing_flap).groupby([responses.method, 
 call_counts.groupby("method").agg(["min", "max"]).loc[sort_methods(responses.method)]
 
 # %% [markdown]
-# Under DCCA and b-DCCA the flaps take every component, or all but one. Whether the calls survive then rests on that
-# one. fb-DCCA gives them about half.
+# fb-DCCA gives the calls about half of the components. Under the other methods the flaps dominate every component, or
+# all but one, so the calls can survive only as a weak part of them.
 #
 # ## Why b-DCCA can do harm
 #
@@ -184,8 +185,9 @@ results.summarize_detectors(detector_scores)
 
 # %% [markdown]
 # fb-DCCA, DCCA-top5 and the end-to-end model never fail here, but **none of them beats the DCRNN on the spectrogram**.
-# Nor does `teacher-labels`, which fails twice with calls this rare. b-DCCA fails in most runs. Three bins do better
-# than ten, but no $B$ or mapping brings it ahead of DCCA. With an untrained encoder, the detector fails every time.
+# Nor does `teacher-labels`, which fails twice with calls this rare. b-DCCA fails in most runs, and here falls
+# behind plain DCCA; no $B$ or mapping brings it ahead. The rows with five seeds lack the two on which b-DCCA succeeds,
+# so their differences from it are too favourable. With an untrained encoder, the detector fails every time.
 #
 # ## On real sound
 #

@@ -18,12 +18,12 @@
 # # Table 1 of Abeßer et al.
 #
 # Does the paper's ranking hold on other sounds? Its main finding does: a network counts better when it is trained to
-# count than when its tags are counted, and EffNetIN is the best of its networks. YOLO's lead among the implicit
-# counters does not appear here. Everything below is computed from the predictions that [02_train](02_train.ipynb)
-# stored.
+# count than when its tags are counted. For EffNetIN, the best of its networks, the gap is only 0.04, and not clear
+# against the paper's "upper bound". YOLO's lead among the implicit counters does not appear with our smaller YOLOs.
 #
-# **Reads** the runs under `run_dir`; by default the recorded ones, on mixtures of real ESC-10 sounds (Piczak,
-# CC BY 3.0), which the text describes. **Writes** nothing. **Next:** [04_errors](04_errors.ipynb).
+# **Reads** the runs of [02_train](02_train.ipynb) under `run_dir`; by default the recorded ones, on mixtures of real
+# ESC-10 sounds (Piczak, CC BY 3.0), which the text describes. **Writes** nothing. **Next:**
+# [04_errors](04_errors.ipynb).
 
 # %% tags=["parameters"]
 run_dir = ""  # one run, or a directory above several; empty: the recorded runs
@@ -104,9 +104,9 @@ for method, row in results.list_missing_runs().iterrows():
 # %% [markdown]
 # ## The paper's findings, one by one
 #
-# Each finding of Sec. 6 is an order of scores. It *holds* if the difference is above zero throughout its interval, and
-# *does not hold* if it is below. Only the paper's methods are compared, so YAMNet and `earmark` are left out. The
-# YOLOs count with their tuned threshold here, and the others with 0.5.
+# Each finding of Sec. 6 is an order of scores, which are listed from the expected highest. It *holds* if the difference
+# is above zero throughout its interval, and *does not hold* if it is below. Only the paper's methods are compared, so
+# YAMNet and `earmark` are left out. The YOLOs count with their tuned threshold here, and the others with 0.5.
 #
 # *Test-set thresholds* are the paper's "upper bound": for each class, the threshold with the best F1 on the test set.
 # They are the best for tagging, which need not be the best for counting.
@@ -125,11 +125,11 @@ findings
 # `earmark`, the counter of [08_beyond](08_beyond.ipynb), draws more training examples than the paper's networks.
 
 # %%
-results.summarize_methods()[["start", "parameters", "examples"]]
+results.summarize_methods()[["parameters", "examples"]].T
 
 # %% [markdown]
-# In this recorded run, whatever `run_dir` is, EffNetIN draws as many: [02_train](02_train.ipynb) with
-# `schedule = "earmark"`. The minutes are for one network on one core.
+# Here EffNetIN draws as many, in a recorded run of [02_train](02_train.ipynb) with `schedule = "earmark"`. The minutes
+# are for one network on one core.
 
 # %%
 tables.build_equal_examples_table()

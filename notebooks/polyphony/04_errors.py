@@ -17,7 +17,7 @@
 # %% [markdown]
 # # Why counting fails
 #
-# Even the best network miscounts more than half of the mixtures. Most of its errors are off by one, and the sounds that
+# Every network miscounts more than half of the mixtures. Most of EffNetIN's errors are off by one, and the sounds that
 # it misses are the quiet ones. This notebook puts a machine's answers through the analyses that the paper applies to
 # its listeners (Sec. 4.5), and asks how many sounds can be heard at all.
 #
@@ -37,7 +37,7 @@ import seaborn as sns
 
 from earmark_studies import plots
 from earmark_studies.parameters import check_parameters
-from earmark_studies.polyphony import errors, figures
+from earmark_studies.polyphony import errors, figures, tables
 from earmark_studies.polyphony.results import load_results
 from earmark_studies.runs import get_recorded_directory
 
@@ -52,8 +52,8 @@ title = f"{run.method} (seed {run.seed}), {results.runs.caption}"
 # %% [markdown]
 # ## Which counts are confused?
 #
-# As in the paper's Fig. 8, each row is a true polyphony, and the diagonal holds the right answers. Below is the signed
-# error $\epsilon_p = \hat y_p - y_p$. An implicit count can be 0 or over 6; both are wrong.
+# As in the paper's Fig. 8, each row is a true polyphony, and the outlined cells hold the right answers. Below is the
+# signed error $\epsilon_p = \hat y_p - y_p$. An implicit count can be 0 or over 6; both are wrong.
 
 # %%
 figures.draw_confusions(answers, title=title)
@@ -75,18 +75,25 @@ category = errors.build_category_table(run.tags.columns, characters).category
 per_class = errors.compute_class_errors(answers[main_task], run.active)
 measures = {"Class error, Eq. 5 as printed": per_class.eq5, "Mean error of the files with the class": per_class["mean"]}
 figures.draw_class_bars(measures, category, title=f"Fig. 5, {main_task} count: {title}")
-anova = errors.compare_sparse_with_noisy(per_class.eq5, category)
-print(f"Noisy classes against the others, by Eq. 5: F = {anova['F']:.2f}, p = {anova['p']:.2f} {anova['note']}")
-print("The paper's listeners (published, USM): F = 1.06, p = 0.31")
 
 # %% [markdown]
-# The noisy classes are among the hardest, and rain stands out. These are Pearson's r of a file's error with its
-# polyphony, and with its number of classes of each category. A fuller mixture has more of every category, so the last
-# three rows partly repeat the first.
+# The paper's ANOVA compares the noisy classes with the others, by Eq. 5.
+
+# %%
+anovas = {"Listeners (published, USM)": errors.PUBLISHED_ANOVA}
+for seed_run in results.get_runs(run.method):
+    class_errors = errors.compute_class_errors(seed_run.get_answers(main_task), seed_run.active)
+    anovas[f"{run.method}, seed {seed_run.seed}"] = errors.compare_sparse_with_noisy(class_errors.eq5, category)
+tables.format_tests(pd.DataFrame.from_dict(anovas, orient="index"))
+
+# %% [markdown]
+# Rain stands out, but the noisy classes as a group are significantly harder for only one seed of three. These are
+# Pearson's r of a file's error with its polyphony, and with its number of classes of each category. A fuller mixture
+# has more of every category, so the last three rows partly repeat the first.
 
 # %%
 correlations = errors.compute_error_correlations(answers[main_task], run.active, category)
-correlations[["r", "p"]].assign(**{"listeners' r (published, USM)": pd.Series(errors.PUBLISHED_CORRELATIONS)}).round(2)
+tables.format_tests(correlations).assign(**{"listeners' r (published, USM)": pd.Series(errors.PUBLISHED_CORRELATIONS)})
 
 # %% [markdown]
 # ## Quiet sounds are missed
@@ -111,7 +118,7 @@ plt.show()
 worst = answers[main_task].loc[answers[main_task].eval("truth - estimate").idxmax()]
 if mixtures := results.load_test_mixtures(download=download):
     fig, axes = plt.subplots(1, 1 + worst.truth, figsize=(12, 2.6))
-    figures.draw_stems(axes, mixtures[worst["item"]], title=f"Counted {worst.estimate}")
+    figures.draw_stems(axes, mixtures[worst["item"]], title=f"Mixture, counted as {worst.estimate}")
     fig.suptitle(title)
 
 # %% [markdown]
@@ -136,5 +143,5 @@ else:
     print("Skipped: none of these runs has audibility.csv.")
 
 # %% [markdown]
-# No criterion is the right one, and the ceiling depends strongly on it. Under a lenient one the networks have far to
-# go, and under a strict one they are already past it.
+# No criterion is the right one, and the ceiling depends strongly on it. Under a lenient one even
+# `earmark` has far to go, and under a strict one it is already past the ceiling.

@@ -20,8 +20,8 @@
 # The paper's listeners counted too few sounds, and seemed to find noisy ones the hardest (Sec. 4.5). **The correlations
 # behind the second finding can come from the number of sounds alone.** A partial correlation tells the two apart.
 #
-# The paper's answers are not public; [06_listening_test](06_listening_test.ipynb) collects new ones. **Without
-# `answers_dir` a simulated responder answers, and the figures say nothing about people.**
+# The paper's answers, on its dataset USM, are not public; [06_listening_test](06_listening_test.ipynb) collects new
+# ones. **Without `answers_dir` a simulated responder answers, and the figures say nothing about people.**
 #
 # **Reads** the answers under `answers_dir` and the runs under `run_dir`. **Writes** nothing.
 # **Next:** [08_beyond](08_beyond.ipynb).
@@ -43,7 +43,7 @@ from earmark.polyphony.assignment import VIEWS
 from earmark.training import SEEDS
 from earmark_studies import plots
 from earmark_studies.parameters import check_parameters
-from earmark_studies.polyphony import errors, figures
+from earmark_studies.polyphony import errors, figures, tables
 from earmark_studies.polyphony.listening import analysis
 from earmark_studies.polyphony.listening.answers import AGE_CHOICES, Study, read_records
 from earmark_studies.polyphony.methods import METHODS
@@ -86,11 +86,13 @@ summaries["All (published, USM)"] = errors.PUBLISHED_SUMMARY
 pd.DataFrame(summaries).loc[["answers", *errors.PUBLISHED_SUMMARY]].fillna("")
 
 # %% [markdown]
-# Cells left of the diagonal, and a mean error below zero, are under-counting. The *plurality* is the most frequent
+# Cells left of the outlined ones, and a mean error below zero, are under-counting. The *plurality* is the most frequent
 # answer. The table's accuracy is the mean over the polyphonies, whereas the histograms count answers, and many of the
 # certain ones are at polyphony 1.
 #
 # ## Do age, training or a picture help?
+#
+# A clip's *view* is the picture shown with it: none, the waveform or the mel spectrogram.
 
 # %%
 participants = listeners.summarize_participants()
@@ -113,9 +115,9 @@ plt.show()
 
 # %%
 published = {"r (published, USM)": pd.Series(analysis.PUBLISHED_BACKGROUND)}
-display(listeners.compute_background_correlations().assign(**published).round(2))
+display(tables.format_tests(listeners.compute_background_correlations()).assign(**published))
 tests = {listeners.name: listeners.compute_view_anova(), "Published (USM)": analysis.PUBLISHED_VIEWS}
-pd.DataFrame.from_dict(tests, orient="index").round(2)
+tables.format_tests(pd.DataFrame.from_dict(tests, orient="index"))
 
 # %% [markdown]
 # ## Which sounds are hard to count? (Eq. 4)
@@ -126,11 +128,11 @@ pd.DataFrame.from_dict(tests, orient="index").round(2)
 # %%
 category = errors.build_category_table(listeners.records[0].classes, characters).category
 correlations = errors.compute_error_correlations(answers, listeners.active, category)
-correlations.assign(**{"r (published, USM)": pd.Series(errors.PUBLISHED_CORRELATIONS)}).round(3)
+tables.format_tests(correlations).assign(**{"r (published, USM)": pd.Series(errors.PUBLISHED_CORRELATIONS)})
 
 # %% [markdown]
-# The responder treats all sounds alike, yet every category correlates with its error, at about the published sizes:
-# a clip with more noisy classes tends to have more classes altogether.
+# The responder treats all sounds alike, yet every category correlates with its error: a clip with more noisy
+# classes tends to have more classes altogether. It does not show the published lead of noisy over transient classes.
 
 # %%
 files = listeners.summarize_files(category)
@@ -154,7 +156,7 @@ if "noisy classes" in files:
 
 # %%
 if "noisy classes" in files:
-    display(analysis.compute_partial_correlations(files).rename(columns={"r": "partial r"}).round(2))
+    display(tables.format_tests(analysis.compute_partial_correlations(files)).rename(columns={"r": "partial r"}))
 else:
     print("Skipped: these items have no class labels.")
 
@@ -174,8 +176,8 @@ if listeners.active is not None:
     measures = {"Class error, Eq. 5 as printed": per_class.eq5, "Mean error of the files with it": per_class["mean"]}
     figures.draw_class_bars(measures, category, title=f"Fig. 5: {title}")
     tests = {name: errors.compare_sparse_with_noisy(values, category) for name, values in measures.items()}
-    tests["Eq. 5 (published, USM)"] = {"F": 1.06, "p": 0.31, "df": "1, 24", "note": ""}
-    display(pd.DataFrame.from_dict(tests, orient="index").round(2))
+    tests["Eq. 5 (published, USM)"] = errors.PUBLISHED_ANOVA
+    display(tables.format_tests(pd.DataFrame.from_dict(tests, orient="index")))
 
 # %% [markdown]
 # ## Beside the machines (Fig. 8, Table 1)

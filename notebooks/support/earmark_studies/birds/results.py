@@ -179,7 +179,7 @@ def sort_rows(table: pd.DataFrame) -> pd.DataFrame:
 
 def append_published(scores: pd.DataFrame) -> pd.DataFrame:
     """Append the published scores as one more condition."""
-    published = PUBLISHED.reset_index().assign(condition="published\n(TwoRadioBirds)")
+    published = PUBLISHED.reset_index().assign(condition="published\n(by segment)")
     return pd.concat([scores, published], ignore_index=True)
 
 
@@ -372,7 +372,7 @@ def evaluate_claims() -> pd.DataFrame:
     table1 = load_table1()
     real = pivot_seeds(table1.read_table("table"), "condition")
     f1 = {f"real, {condition}": real.loc[condition] for condition in CONDITIONS}
-    f1["simulated, 2% vocal"] = pivot_seeds(load_study("balancing-detector").read_table("table"))
+    f1["simulated, 2% vocal, wing flaps"] = pivot_seeds(load_study("balancing-detector").read_table("table"))
     entropy = table1.read_table("batches", "seed").pivot_table(index="seed", columns="method", values="entropy_bits")
     scarce = pivot_seeds(load_scarce_label_scores(), "labelled_percent").loc[10]
     by_minutes = pivot_seeds(load_unlabelled_audio_scores(), "unlabelled_minutes")["b-DCCA"]
@@ -382,12 +382,12 @@ def evaluate_claims() -> pd.DataFrame:
 
     claims = {
         "Accelerometers beat a noisy microphone": subtract_f1("DCRNN*", "DCRNN", ["real, noisy"]),
-        "The spectrogram beats DCCA": subtract_f1("DCRNN", "DCCA"),
+        "The DCRNN beats DCCA": subtract_f1("DCRNN", "DCCA"),
         "b-DCCA's batches have more entropy": {"real, in bits": entropy["b-DCCA"] - entropy["DCCA"]},
         "b-DCCA beats DCCA": subtract_f1("b-DCCA", "DCCA"),
-        "b-DCCA beats the spectrogram": subtract_f1("b-DCCA", "DCRNN"),
-        "It does so when labels are scarce": {"real, noisy, 10% of them": scarce["b-DCCA"] - scarce["DCRNN"]},
-        "More unlabelled audio improves it": {"simulated, 480 minus 8 minutes": by_minutes[480] - by_minutes[8]},
+        "b-DCCA beats the DCRNN": subtract_f1("b-DCCA", "DCRNN"),
+        "b-DCCA beats it with scarce labels": {"real, noisy, 10% of the labels": scarce["b-DCCA"] - scarce["DCRNN"]},
+        "More unlabelled audio improves b-DCCA": {"simulated, 480 minus 8 minutes": by_minutes[480] - by_minutes[8]},
     }
     rows = [
         (claim, evidence, values.count(), describe_difference(values), judge_difference(values))

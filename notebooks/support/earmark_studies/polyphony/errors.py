@@ -22,6 +22,7 @@ from earmark_studies.polyphony.scoring import compute_balanced_accuracy
 # The paper's 24 listeners, on USM (Sec. 4.5).
 PUBLISHED_SUMMARY = {"accuracy": 0.31, "mean error": -0.73, "plurality right at": "1, 2, 3"}
 PUBLISHED_CORRELATIONS = {"polyphony": 0.78, "harmonic classes": 0.24, "transient classes": 0.42, "noisy classes": 0.62}
+PUBLISHED_ANOVA = {"F": 1.06, "p": 0.31, "df": "1, 24", "note": ""}  # of Eq. 5, noisy classes against the others
 
 # Audibility is measured in 1,600 cells of 4 mel bands by 100 ms. In smaller cells, a noise often exceeds a louder one
 # by chance.

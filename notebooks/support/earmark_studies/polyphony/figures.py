@@ -94,7 +94,10 @@ def draw_confusions(panels: Mapping[str, pd.DataFrame], *, title: str) -> None:
             top.set_axis_off()
             bottom.set_axis_off()
             continue
-        plots.draw_confusion_matrix(top, compute_confusion_matrix(answers), title=name)
+        counts = compute_confusion_matrix(answers)
+        plots.draw_confusion_matrix(top, counts, title=name)
+        for row, column in enumerate(counts.columns.get_indexer(counts.index)):
+            top.add_patch(Rectangle((column, row), 1, 1, fill=False, edgecolor="0.2", clip_on=False))
         error = (answers.estimate - answers.truth).to_numpy()
         sns.histplot(x=error, discrete=True, stat="percent", color="0.6", ax=bottom)
         bottom.axvline(error.mean(), color="black", linestyle="--", label=f"mean {error.mean():+.2f}")
@@ -126,6 +129,7 @@ def draw_ceilings(ceilings: pd.DataFrame, scores: pd.DataFrame, *, title: str) -
     curves = ceilings.astype({"cells": str})
     style = {"x": "margin_db", "hue": "cells", "palette": "crest", "marker": "o"}
     sns.lineplot(curves, y="audible stems", ax=left, **style)
+    left.legend(title="Minimum cell count")
     sns.lineplot(curves, y="ceiling", legend=False, ax=right, **style)
     accuracies = scores.groupby("method").explicit_accuracy.mean()
     right.axhline(accuracies.max(), color="black", linestyle="--", label=f"{accuracies.idxmax()}, measured")

@@ -89,6 +89,12 @@ def format_interval(resampled: pd.Series) -> str:
     return "{:.3f} ({:.3f} to {:.3f})".format(resampled[0], *compute_interval(resampled))
 
 
+def format_tests(tests: pd.DataFrame) -> pd.DataFrame:
+    """Round a table of statistical tests, without printing a small `p` as zero. An empty `note` column is dropped."""
+    table = tests.round(2).assign(p=tests.p.map(lambda p: "< 0.001" if p < 0.001 else f"{p:.3f}"))
+    return table if table.note.fillna("").any() else table.drop(columns="note")
+
+
 def build_findings_table(results: Results | None = None) -> pd.DataFrame:
     """Decide each finding of the paper's Sec. 6 that needs no listeners; by default, on the recorded `esc10` runs."""
     results = results or load_results(get_recorded_directory("polyphony/esc10"))
