@@ -17,11 +17,11 @@
 # %% [markdown]
 # # When does balancing help?
 #
-# **It helps where both sensors share a sound that is louder than the calls, and reliably only if it balances frames.**
-# In a simulated cage with such a sound, plain DCCA learns it and loses the calls in two runs of three. Balancing clips,
+# **In the simulator, it helps where both sensors share a sound that is louder than the calls, and reliably only if it
+# balances frames.** With such a sound, plain DCCA learns it and loses the calls in two runs of three. Balancing clips,
 # as the paper does, still fails in half of the runs. Balancing frames, our fb-DCCA, fails in none, though its embedding
 # gives no better detector there than the spectrogram. Without such a sound there is little to gain. b-DCCA can do
-# harm with or without one.
+# harm with or without one. On real sound, neither kind of balancing shows a clear gain.
 #
 # **Reads** recorded runs on the simulated cage and on the real `finch-pairs` (Gu et al., Apache-2.0). **Writes**
 # nothing. **Next:** [07_beyond](07_beyond.ipynb). The text describes the recorded runs.
@@ -31,7 +31,7 @@ run_dir = ""  # the runs of the grid "splits", which compares splits; empty: the
 table_dir = ""  # the same for Table 1
 map_dir = ""  # the same for "balancing"
 detector_dir = ""  # the same for "balancing-detector"
-constructed_dir = ""  # your runs of "balancing-constructed", which is not recorded
+constructed_dir = ""  # the same for "balancing-constructed"
 
 # %%
 import matplotlib.pyplot as plt
@@ -43,6 +43,7 @@ from earmark_studies.birds import results
 from earmark_studies.birds.methods import METHODS, get_palette, sort_methods
 from earmark_studies.birds.results import SCENE_COLUMNS
 from earmark_studies.parameters import check_parameters
+from earmark_studies.runs import get_recorded_directory
 
 check_parameters(globals(), run_dir=str, table_dir=str, map_dir=str, detector_dir=str, constructed_dir=str)
 plots.use_style()
@@ -72,14 +73,13 @@ def draw_cells(cells, shared_sound="wing flaps"):
         ax.axhline(0, color="0.4", linestyle="--", linewidth=1)
         ax.set(xlabel="Vocal time (%)", ylabel="Average precision minus the spectrogram's")
         ax.set_title(f"{'With' if has_sound else 'Without'} {shared_sound}")
+    sns.move_legend(axes[1], "upper left", bbox_to_anchor=(1, 1))
     fig.suptitle(f"One dot a seed: {cells.caption}")
     plt.show()
 
 
 cells = results.load_cells(map_dir)
 draw_cells(cells)
-if constructed_dir:
-    draw_cells(results.load_cells(constructed_dir), "added transients")
 
 # %% [markdown]
 # **With wing flaps**, a run of DCCA or b-DCCA either finds the calls or loses them, so the number of successes says
@@ -191,8 +191,21 @@ results.summarize_detectors(detector_scores)
 #
 # ## On real sound
 #
-# `finch-pairs` has about 11% of calls, no added transients, and only 200 s of unlabelled audio. These are the
-# differences in frame F1 among the runs of [04_table](04_table.ipynb).
+# The two 2% cells can be [constructed](../../docs/data.md#protocols) from `finch-pairs`: its calls are spread out, and
+# transients from ESC-10 (Piczak, CC BY 3.0) replace the wing flaps. Each seed's score is its mean over two folds.
+
+# %%
+constructed_cells = results.load_cells(constructed_dir or get_recorded_directory("studies/balancing-constructed"))
+draw_cells(constructed_cells, "added transients")
+constructed_pairs = [(method, "DCCA") for method in ("b-DCCA", "fb-DCCA", "DCCA-top5")]
+results.compare_methods(constructed_cells.read_table("table"), "average_precision", ["wing_flaps"], constructed_pairs)
+
+# %% [markdown]
+# **The simulator's failure does not appear here.** Every encoder beats the spectrogram, and four seeds establish no
+# gain for either kind of balancing. DCCA-top5 is ahead of plain DCCA, with and without the transients.
+#
+# As it was recorded, `finch-pairs` has about 11% of calls, no added transients, and only 200 s of unlabelled audio.
+# These are the differences in frame F1 among the runs of [04_table](04_table.ipynb).
 
 # %%
 table_runs = results.load_table1(table_dir)

@@ -60,3 +60,9 @@ def test_names_are_scored_against_the_classes_that_have_one(monkeypatch):
     monkeypatch.setattr(tables, "load_shipped_outputs", lambda weights: outputs)
     assert tables.build_mixture_name_table().loc[3].tolist() == pytest.approx([2 / 3, 2 / 3])
     assert tables.build_first_name_table().loc["Clips"].tolist() == [4, 0.25, 0.5, 0.25, 0.5]
+
+
+def test_small_p_is_not_printed_as_zero_and_only_an_empty_note_is_dropped():
+    tests = pd.DataFrame({"r": [0.123, 0.5], "p": [1e-9, 0.0349], "note": ""})
+    assert tables.format_tests(tests).to_dict("list") == {"r": [0.12, 0.5], "p": ["< 0.001", "0.035"]}
+    assert "note" in tables.format_tests(tests.assign(note=["", "too few"]))
